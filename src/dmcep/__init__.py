@@ -1,0 +1,1 @@
+"""Prune, quantize and deploy DMCEP."""

@@ -1,0 +1,91 @@
+"""The one evaluator. It takes any detector."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dmcep.benchmarks.matching import ClassMatches, match
+from dmcep.core.boxes import Labels
+from dmcep.core.errors import DmcepError
+from dmcep.core.preprocess import Frame
+from dmcep.runtime.pipeline import Pipeline
+from dmcep.runtime.postprocess import Detections
+
+SCORE_FLOOR = 0.001
+"""AP is drawn from all detections down to this score."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Precision, recall and F1 are at IoU 0.5 and at the thresholds in use."""
+
+    map50: float
+    map50_95: float
+    precision: float
+    recall: float
+    f1: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    names: tuple[str, ...]
+    thresholds: np.ndarray
+    matches: list[ClassMatches]
+    detections: list[Detections]
+
+    @cached_property
+    def classes(self) -> dict[str, Scores]:
+        """The scores of each class that has labelled objects."""
+        return {
+            name: _scores(matches, threshold)
+            for name, matches, threshold in zip(
+                self.names, self.matches, self.thresholds, strict=True
+            )
+            if matches.objects.any()
+        }
+
+    @cached_property
+    def overall(self) -> Scores:
+        table = [list(asdict(scores).values()) for scores in self.classes.values()]
+        return Scores(*np.mean(table, 0).tolist())
+
+    def to_json(self) -> dict[str, Any]:
+        unmeasured = dict.fromkeys(asdict(self.overall))
+        classes = {
+            name: {
+                **(asdict(self.classes[name]) if name in self.classes else unmeasured),
+                "images": int((matches.objects > 0).sum()),
+                "objects": int(matches.objects.sum()),
+                "threshold": round(float(threshold), 6),
+            }
+            for name, matches, threshold in zip(
+                self.names, self.matches, self.thresholds, strict=True
+            )
+        }
+        return {**asdict(self.overall), "images": len(self.detections), "classes": classes}
+
+
+def evaluate(detector: Pipeline, frames: Iterable[tuple[Frame, Labels]]) -> Evaluation:
+    """Score `detector` on prepared frames, whose labels are in the network's pixels."""
+    detections: list[Detections] = []
+    labels: list[Labels] = []
+    remaining = iter(frames)
+    while batch := list(itertools.islice(remaining, detector.backend.batch)):
+        detections += detector.detect_prepared([frame for frame, _ in batch], SCORE_FLOOR)
+        labels += [truth for _, truth in batch]
+    if not any(len(truth.classes) for truth in labels):
+        raise DmcepError("The split has no labelled object, so it gives no score. Add labels.")
+    matches = match(detections, labels, len(detector.names))
+    return Evaluation(detector.names, detector.thresholds, matches, detections)
+
+
+def _scores(matches: ClassMatches, threshold: float) -> Scores:
+    ap = matches.average_precision(np.ones(len(matches.objects)))
+    found, objects = int(matches.found_per_frame(threshold).sum()), int(matches.objects.sum())
+    reported = int((matches.scores >= threshold).sum())
+    precision, f1 = found / max(reported, 1), 2 * found / (reported + objects)
+    return Scores(float(ap[0]), float(ap.mean()), precision, found / objects, f1)

@@ -1,0 +1,1 @@
+"""The compression steps, and the ladder that runs them."""

@@ -1,0 +1,1 @@
+"""Specs, boxes, image files, preprocessing, errors and atomic writes."""

@@ -1,0 +1,22 @@
+"""Errors that a user can act on."""
+
+import importlib.util
+
+
+class DmcepError(Exception):
+    """Bad input or usage. The message is one line that names the file and the remedy."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise, naming the install command, unless all of `modules` are installed."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise DmcepError(
+                f"This needs {module}, which is not installed. "
+                f'In the dmcep folder, run: pip install ".[{extra}]"'
+            )
+
+
+def require_workstation() -> None:
+    """Raise unless the packages for checkpoints, training and compression are installed."""
+    require_extra("workstation", "torch", "safetensors")

@@ -1,0 +1,82 @@
+"""Atomic writes: a reader sees the old result or the new one, never a part."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dmcep.core.errors import DmcepError
+
+# Lists what dmcep wrote into a folder, so that replacing the folder never costs a user's file.
+_INVENTORY = ".dmcep-files"
+
+
+def write_atomic(path: Path, content: bytes) -> None:
+    """Replace `path` with `content` in one step that survives a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = _beside(path, "partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_atomic(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode())
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def check_replaceable(folder: Path) -> None:
+    """Raise if `folder` holds anything that `staged_folder` did not put there."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise DmcepError(f"{folder} is a file, but the output is a folder. Choose another --out.")
+    inventory = folder / _INVENTORY
+    ours = json.loads(inventory.read_bytes()) if inventory.exists() else []
+    if foreign := sorted(set(_files(folder)) - set(ours)):
+        raise DmcepError(
+            f"{folder} holds {foreign[0]}, which this command did not write and will not "
+            "replace. Move it away, or choose another --out."
+        )
+
+
+@contextmanager
+def staged_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, which takes the place of `folder` if the block succeeds."""
+    check_replaceable(folder)
+    folder = folder.resolve()
+    stage, old = _beside(folder, "partial"), _beside(folder, "old")
+    stage.mkdir(parents=True)
+    try:
+        yield stage
+        write_json(stage / _INVENTORY, _files(stage))
+        check_replaceable(folder)
+        if folder.exists():
+            folder.rename(old)
+        stage.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _beside(path: Path, state: str) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}.{state}")
+
+
+def _files(folder: Path) -> list[str]:
+    return sorted(
+        path.relative_to(folder).as_posix()
+        for path in folder.rglob("*")
+        if not path.is_dir() and path.name != _INVENTORY
+    )

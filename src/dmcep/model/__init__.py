@@ -1,0 +1,1 @@
+"""The DMCEP network, its checkpoints and the PyTorch backend."""

@@ -1,0 +1,44 @@
+"""The choices that make one DMCEP differ from another."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dmcep.core.config import check_range
+from dmcep.core.spec import InputSpec, Stream
+
+
+@dataclass(frozen=True)
+class Architecture:
+    width: float = 1.0
+    """Multiplies every layer's channels; 1 is the paper's."""
+    streams: tuple[Stream, ...] = ("image", "depth")
+    fusion: Literal["dwmff", "concat"] = "dwmff"
+    smcfa: tuple[int, ...] = (3, 5, 7)
+    """SMCFA's three kernel sizes, or none for a network without it."""
+
+    def __post_init__(self) -> None:
+        check_range(self, 1 / 32, 2, "width")
+        if self.streams not in (("image",), ("depth",), ("image", "depth")):
+            raise ValueError("`streams` must be [image], [depth] or [image, depth].")
+        if len(self.smcfa) not in (0, 3) or any(k < 1 or k % 2 == 0 for k in self.smcfa):
+            raise ValueError("`smcfa` must be three odd kernel sizes, or [] for none.")
+
+    def channels(self, at_full_width: int) -> int:
+        return max(round(at_full_width * self.width / 8), 1) * 8
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    names: tuple[str, ...]
+    input: InputSpec
+    architecture: Architecture
+
+
+@dataclass(frozen=True)
+class Int8Ranges:
+    """A network's calibration, from which both of its graphs take their scales."""
+
+    activations: dict[str, float]
+    """The largest magnitude that each tensor keeps, by the name of the layer that makes it."""
+    float_layers: tuple[str, ...]
+    """Convolutions that compute in floating point."""

@@ -1,0 +1,119 @@
+"""Checkpoints: one safetensors file, whose metadata is enough to rebuild the network."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from dmcep.core.config import check_format, parse
+from dmcep.core.errors import DmcepError
+from dmcep.core.files import write_atomic
+from dmcep.model.architecture import Int8Ranges, ModelSpec
+from dmcep.model.blocks import Activation, Conv
+from dmcep.model.dwmff import Dwmff, PooledWeights
+from dmcep.model.network import Dmcep
+from dmcep.model.smcfa import Smcfa
+
+FORMAT = 1
+_KEY = "dmcep"
+
+
+@dataclass(frozen=True)
+class Layer:
+    inputs: int
+    outputs: int
+    kernel: int
+    norm: bool
+    activation: Activation
+
+
+@dataclass(frozen=True)
+class Header:
+    format: int
+    spec: ModelSpec
+    layers: dict[str, Layer]
+    """Every convolution that is left. One that the architecture has and this lacks was pruned."""
+    int8: Int8Ranges | None = None
+
+
+def save_checkpoint(model: Dmcep, path: Path, *, half: bool = False) -> None:
+    """Write `model`. With `half`, convolution weights are stored in FP16."""
+    layers = {
+        name: Layer(
+            unit.conv.in_channels,
+            unit.conv.out_channels,
+            unit.conv.kernel_size[0],
+            isinstance(unit.norm, torch.nn.BatchNorm2d),
+            unit.activation,
+        )
+        for name, unit in model.convs()
+    }
+    weights = {k: v.half() if half and v.ndim == 4 else v for k, v in model.state_dict().items()}
+    write_tensors(path, weights, asdict(Header(FORMAT, model.spec, layers, model.int8)))
+
+
+def load_checkpoint(path: Path) -> Dmcep:
+    """The network in `path`, on the CPU and ready for inference."""
+    weights, content = read_tensors(path)
+    check_format(content.get("format"), FORMAT, path)
+    header = parse(Header, content, path)
+    try:
+        model = _rebuild(header)
+        model.load_state_dict(weights)
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise DmcepError(
+            f"{path} holds weights that do not fit the network it describes. Copy it again."
+        ) from error
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise DmcepError(f"{path} holds weights that are not finite. Copy it again, or retrain.")
+    return model.eval()
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: dict[str, Any]) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_atomic(path, safetensors.torch.save(plain, {_KEY: json.dumps(header)}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    if not path.is_file():
+        raise DmcepError(f"{path} is not a file. Give a .safetensors checkpoint.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})[_KEY])
+            return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise DmcepError(
+            f"{path} is truncated or is not a dmcep checkpoint. Copy it again, or give a "
+            ".safetensors file that `dmcep train` or `dmcep compress` wrote."
+        ) from error
+
+
+def _rebuild(header: Header) -> Dmcep:
+    model = Dmcep(header.spec)
+    model.int8 = header.int8
+    for level, (fusion, smcfa) in enumerate(zip(model.dwmff, model.smcfa, strict=True)):
+        units = cast(Smcfa, smcfa).units
+        for name in list(units):
+            if f"smcfa.{level}.units.{name}.0" not in header.layers:
+                del units[name]
+        if isinstance(fusion, Dwmff) and f"dwmff.{level}.weights.mix" not in header.layers:
+            pooled = f"dwmff.{level}.weights.predict" in header.layers
+            fusion.weights = PooledWeights(1) if pooled else None
+    for name, unit in list(model.convs()):
+        layer = header.layers[name]
+        shaped = Conv(
+            layer.inputs,
+            layer.outputs,
+            layer.kernel,
+            unit.conv.stride[0],
+            depthwise=unit.depthwise,
+            norm=layer.norm,
+            activation=layer.activation,
+        )
+        model.set_submodule(name, shaped)
+    return model

@@ -1,0 +1,80 @@
+"""DMCEP: a backbone per stream, DWMFF and SMCFA at three levels, a neck and a head."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from dmcep.core.preprocess import Feed
+from dmcep.model.architecture import Int8Ranges, ModelSpec
+from dmcep.model.backbone import Backbone
+from dmcep.model.blocks import Conv
+from dmcep.model.dwmff import Concatenation, Dwmff
+from dmcep.model.head import Head, Prediction, cell_grid, decode_boxes
+from dmcep.model.neck import Neck
+from dmcep.model.smcfa import Smcfa
+
+CANDIDATES = 512
+"""Cells that are decoded per frame. An object lights up about ten."""
+
+
+class Dmcep(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.int8: Int8Ranges | None = None
+        shape = spec.architecture
+        planes = {"image": spec.input.channels, "depth": 2}
+        backbones = {stream: Backbone(planes[stream], shape) for stream in shape.streams}
+        widths = backbones[shape.streams[0]].widths
+        weighted = len(backbones) == 2 and shape.fusion == "dwmff"
+        fused = tuple(len(backbones) * width for width in widths)
+        self.backbones = nn.ModuleDict(backbones)
+        self.dwmff = nn.ModuleList(Dwmff(c) if weighted else Concatenation() for c in widths)
+        self.smcfa = nn.ModuleList(Smcfa(channels, shape.smcfa) for channels in fused)
+        self.neck = Neck(fused, shape)
+        self.head = Head(self.neck.widths, max(shape.channels(256), 32), len(spec.names))
+
+    def forward(self, image: Tensor, depth: Tensor | None = None) -> Prediction:
+        levels = self.fused(image, depth)
+        levels = [smcfa(level) for smcfa, level in zip(self.smcfa, levels, strict=True)]
+        return self.head(self.neck(levels))
+
+    def fused(self, image: Tensor, depth: Tensor | None = None) -> list[Tensor]:
+        """Each level's features after fusion."""
+        inputs = {"image": image.float() * (1 / 255), "depth": depth}
+        streams = [backbone(inputs[name]) for name, backbone in self.backbones.items()]
+        return [fuse(*pair) for fuse, *pair in zip(self.dwmff, *streams, strict=True)]
+
+    def convs(self) -> Iterator[tuple[str, Conv]]:
+        return ((name, unit) for name, unit in self.named_modules() if isinstance(unit, Conv))
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def tensors(self, feed: Feed) -> dict[str, Tensor]:
+        """`feed` on this model's device, as keyword arguments for `forward`."""
+        return {name: torch.from_numpy(array).to(self.device) for name, array in feed.items()}
+
+
+class Decoded(nn.Module):
+    """A network with its decoding: the likeliest cells' boxes and class scores, best first."""
+
+    cells: Tensor
+
+    def __init__(self, network: Dmcep) -> None:
+        super().__init__()
+        self.network = network
+        size = network.spec.input
+        self.register_buffer("cells", cell_grid(size.height, size.width).to(network.device))
+        self.count = min(CANDIDATES, len(self.cells))
+
+    def forward(self, image: Tensor, depth: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        sides, classes = self.network(image, depth)
+        batch, cells = classes.shape[:2]
+        best = classes.amax(-1).topk(self.count).indices
+        # Whole rows from the flattened batch: much faster in every runtime than GatherElements.
+        rows = best + torch.arange(batch, device=best.device)[:, None] * cells
+        boxes = decode_boxes(sides.flatten(0, 1)[rows].float(), self.cells[best])
+        return boxes, classes.flatten(0, 1)[rows].float().sigmoid()

@@ -1,0 +1,1 @@
+"""The detector, its backends and engine building."""

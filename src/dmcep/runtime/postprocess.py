@@ -1,0 +1,43 @@
+"""The one postprocessing: thresholds, then suppression of duplicates within each class."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from dmcep.core.errors import DmcepError
+
+NMS_IOU = 0.6
+
+
+@dataclass(frozen=True)
+class Detections:
+    """A frame's detections, best first."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
+    capped: bool = False
+    """Every candidate of the network passed its threshold, so there may be more objects."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def scaled(self, x: float, y: float) -> "Detections":
+        return replace(self, boxes=self.boxes * np.array([x, y, x, y], np.float32))
+
+
+def postprocess(
+    boxes: np.ndarray, scores: np.ndarray, thresholds: np.ndarray, size: tuple[int, int]
+) -> Detections:
+    """One frame's candidates as detections inside `size` (width, height)."""
+    if not np.isfinite(scores.sum() + boxes.sum()):
+        # NaN passes no threshold, and would read as clean track.
+        raise DmcepError("The network's output is not finite. Export the model again.")
+    passed = scores >= thresholds
+    rows, classes = np.nonzero(passed)
+    boxes, scores = boxes[rows].clip(0, np.array(size * 2, np.float32)), scores[rows, classes]
+    corner_and_size = np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1)
+    kept = cv2.dnn.NMSBoxesBatched(corner_and_size, scores, classes, 0, NMS_IOU)  # type: ignore
+    keep = np.asarray(kept, np.int64)
+    return Detections(boxes[keep], scores[keep], classes[keep], bool(passed[-1].any()))

@@ -1,0 +1,1 @@
+"""Loss, label assignment and the one training loop."""

@@ -1,0 +1,42 @@
+"""An epoch's batches. They depend only on the seed and the epoch, so a resumed run is exact."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from dmcep.core.parallel import core_count, ordered_map
+from dmcep.core.preprocess import Feed, to_feed
+from dmcep.data.augment import training_view
+from dmcep.data.frames import FrameSet
+from dmcep.train.assigner import Targets
+from dmcep.train.recipe import Schedule
+
+
+def steps_per_epoch(frames: FrameSet, schedule: Schedule) -> int:
+    return -(-len(frames) // schedule.batch)
+
+
+def batches(frames: FrameSet, schedule: Schedule, epoch: int) -> Iterator[tuple[Feed, Targets]]:
+    finishing = epoch >= round(schedule.epochs * (1 - schedule.finish))
+    augment = replace(schedule.augment, mosaic=0) if finishing else schedule.augment
+    crop = 0 if finishing else schedule.crop
+    order = np.random.default_rng([schedule.seed, epoch]).permutation(len(frames))
+    rows = np.resize(order, (steps_per_epoch(frames, schedule), schedule.batch))
+
+    def build(step: int) -> tuple[Feed, Targets]:
+        rng = np.random.default_rng([schedule.seed, epoch, step + 1])
+        views = [training_view(frames, index, augment, crop, rng) for index in rows[step]]
+        most = max(1, *(len(labels.classes) for _, labels in views))
+        boxes = np.zeros((len(views), most, 4), np.float32)
+        classes = np.full((len(views), most), -1)
+        for row, (_, labels) in enumerate(views):
+            boxes[row, : len(labels.classes)] = labels.boxes
+            classes[row, : len(labels.classes)] = labels.classes
+        targets = Targets(torch.from_numpy(boxes), torch.from_numpy(classes))
+        return to_feed([frame for frame, _ in views]), targets
+
+    # With few cores, a thread that reads ahead only stalls PyTorch's own threads.
+    steps = range(len(rows))
+    return ordered_map(build, steps) if core_count() > 4 else map(build, steps)

@@ -1,0 +1,49 @@
+"""The paper's loss (equations 12 to 15), and the loss against a teacher."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from dmcep.model.head import BINS, FIRST_BIN, Prediction, decode_boxes
+from dmcep.train.assigner import Targets, assign, complete_iou
+
+CLASS_WEIGHT, BOX_WEIGHT, DFL_WEIGHT = 0.5, 7.5, 1.5
+
+
+def detection_loss(prediction: Prediction, cells: Tensor, targets: Targets) -> Tensor:
+    sides, logits = prediction.sides.float(), prediction.classes.float()
+    boxes = decode_boxes(sides, cells)
+    wanted = assign(logits.detach().sigmoid(), boxes.detach(), cells, targets)
+    weight = wanted.scores.sum(-1)
+    frame, cell = weight.nonzero(as_tuple=True)
+    weight, truth, cells = weight[frame, cell], wanted.boxes[frame, cell], cells[cell]
+
+    bce = functional.binary_cross_entropy_with_logits(logits, wanted.scores, reduction="sum")
+    box = 1 - complete_iou(boxes[frame, cell], truth)
+    reach = (truth - cells[:, :2].repeat(1, 2)) * truth.new_tensor([-1, -1, 1, 1]) / cells[:, 2:]
+    dfl = distribution_focal_loss(sides[frame, cell].view(-1, 4, BINS), reach).mean(-1)
+    total = CLASS_WEIGHT * bce + (weight * (BOX_WEIGHT * box + DFL_WEIGHT * dfl)).sum()  # (15)
+    return total / weight.sum().clamp(min=1)
+
+
+def distribution_focal_loss(logits: Tensor, distance: Tensor) -> Tensor:
+    """Cross-entropy against the two bins around `distance`, each weighted by nearness (14)."""
+    position = (distance - FIRST_BIN).clamp(0, BINS - 1)[..., None]
+    nearness = (1 - (position - position.new_tensor(range(BINS))).abs()).clamp(min=0)
+    return -(nearness * logits.log_softmax(-1)).sum(-1)
+
+
+def distillation_loss(student: Prediction, teacher: Prediction, cells: Tensor) -> Tensor:
+    """The same three terms, with the teacher's scores, boxes and distributions as the truth."""
+    scores = teacher.classes.float().sigmoid()
+    bce = functional.binary_cross_entropy_with_logits(
+        student.classes.float(), scores, reduction="sum"
+    )
+    weight = scores.amax(-1)
+    frame, cell = (weight > 0.02).nonzero(as_tuple=True)
+    weight, cells = weight[frame, cell], cells[cell]
+    ours, theirs = student.sides[frame, cell].float(), teacher.sides[frame, cell].float()
+    box = 1 - complete_iou(decode_boxes(ours, cells), decode_boxes(theirs, cells))
+    shares = theirs.view(-1, 4, BINS).softmax(-1)
+    dfl = -(shares * ours.view(-1, 4, BINS).log_softmax(-1)).sum(-1).mean(-1)
+    total = CLASS_WEIGHT * bce + (weight * (BOX_WEIGHT * box + DFL_WEIGHT * dfl)).sum()
+    return total / weight.sum().clamp(min=1)

@@ -1,0 +1,53 @@
+"""Training settings. The defaults suit a small network and a short run; see train/paper.yaml."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from dmcep.core.config import check_range
+from dmcep.core.spec import STRIDES
+from dmcep.data.augment import Augmentation
+from dmcep.model.architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a network is fitted, whether from nothing or after pruning."""
+
+    epochs: int = 30
+    batch: int = 16
+    optimizer: Literal["muon", "sgd"] = "muon"
+    learning_rate: float = 0.003
+    final_rate: float = 0.02
+    """The share of the learning rate that is left at the end."""
+    momentum: float = 0.9
+    weight_decay: float = 0.05
+    warmup: float = 0.04
+    """The share of the run over which the learning rate rises."""
+    crop: int = 160
+    """The side of the views before the finish, in pixels, or 0 for the network's full input."""
+    finish: float = 0.1
+    """The share of the epochs, at the end, that see whole frames without mosaic."""
+    mixed_precision: bool = True
+    seed: int = 0
+    augment: Augmentation = Augmentation()
+
+    def __post_init__(self) -> None:
+        check_range(self, 1, math.inf, "epochs", "batch")
+        check_range(self, 0, math.inf, "learning_rate", "weight_decay", "seed", "crop")
+        check_range(self, 0, 1, "final_rate", "momentum", "warmup", "finish")
+        if self.crop % STRIDES[-1]:
+            raise ValueError(f"`crop` is {self.crop}. Make it a multiple of {STRIDES[-1]}.")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: Architecture = Architecture(width=0.25)
+    size: int = 320
+    """The long side of the network's input. The short side follows the frames' aspect."""
+    schedule: Schedule = Schedule()
+    validate_every: int = 2
+
+    def __post_init__(self) -> None:
+        check_range(self, 2 * STRIDES[-1], 4096, "size")
+        check_range(self, 1, math.inf, "validate_every")

@@ -1,0 +1,6 @@
+# The demo checkpoint: the full architecture at width 0.25 and 320 pixels.
+#
+#   dmcep synth track --out runs/track --count 3579 --seed 1
+#   dmcep train --data runs/track --out runs/small --recipe train/small.yaml
+schedule:
+  epochs: 22

@@ -1,1 +1,26 @@
 """Prune, quantize and deploy DMCEP."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime reports usage to its maker unless this is set before it loads. dmcep sends nothing.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+if TYPE_CHECKING:
+    from dmcep.core.errors import DmcepError
+    from dmcep.runtime.postprocess import Detections
+    from dmcep.workflows.detector import Detector
+
+__all__ = ["Detections", "Detector", "DmcepError"]
+_HOMES = {
+    "Detections": "runtime.postprocess",
+    "Detector": "workflows.detector",
+    "DmcepError": "core.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Load NumPy and OpenCV on first use, so that `dmcep --help` does not wait for them."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dmcep' has no attribute {name!r}")
+    return getattr(__import__(f"dmcep.{_HOMES[name]}", fromlist=[name]), name)

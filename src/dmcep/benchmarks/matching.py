@@ -34,8 +34,11 @@ class ClassMatches:
         objects, weight = self.objects @ repeats, repeats[self.frames]
         if not objects:
             return np.full(IOU_LEVELS, np.nan)
-        found = (self.hits * weight).cumsum(1)
-        precision = np.pad(found / weight.cumsum().clip(1), ((0, 0), (0, 1)))
+        # False alarms after the last hit change nothing, and are most of the detections.
+        end = len(np.trim_zeros(self.hits.any(0), "b"))
+        found = (self.hits[:, :end] * weight[:end]).cumsum(1)
+        precision = np.zeros((IOU_LEVELS, end + 1))
+        precision[:, :end] = found / weight[:end].cumsum().clip(1)
         envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
         points = np.array([np.searchsorted(row / objects, _RECALL_POINTS) for row in found])
         return np.take_along_axis(envelope, points, 1).mean(1)

@@ -6,6 +6,9 @@ from typing import Literal
 from dmcep.core.config import check_range
 
 Stream = Literal["image", "depth"]
+Target = Literal["cpu", "tensorrt"]
+Precision = Literal["fp32", "fp16", "int8"]
+TARGETS: tuple[Target, ...] = ("cpu", "tensorrt")
 STRIDES = (8, 16, 32)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from dmcep.core.boxes import Labels
 from dmcep.core.config import check_range
 from dmcep.core.preprocess import Frame, divide_out_holes
+from dmcep.data.degrade import degradations
 from dmcep.data.frames import FrameSet
 
 Window = tuple[int, int, int, int]
@@ -27,9 +28,12 @@ class Augmentation:
     flip_along: float = 0.5
     light: float = 0.3
     """The strength of changes in gain, gamma and noise."""
+    degraded: float = 0.0
+    """The share of views with glare, darkness, depth holes or misregistration."""
 
     def __post_init__(self) -> None:
         check_range(self, 0, 1, "mosaic", "affine", "shift", "flip_across", "flip_along", "light")
+        check_range(self, 0, 1, "degraded")
         check_range(self, 0, 0.9, "scale")
         check_range(self, 0, 45, "turn_deg")
 
@@ -61,7 +65,11 @@ def training_view(
         kept.append(Labels(boxes, labels.classes).within(*window))
         index = int(rng.integers(len(frames)))
     boxes, classes = [each.boxes for each in kept], [each.classes for each in kept]
-    return Frame(image, depth), Labels(np.concatenate(boxes), np.concatenate(classes))
+    view = Frame(image, depth)
+    if settings.degraded and rng.random() < settings.degraded:
+        choices = degradations(frames.spec)
+        view = choices[rng.integers(len(choices))](view, rng)
+    return view, Labels(np.concatenate(boxes), np.concatenate(classes))
 
 
 def _placement(

@@ -1,0 +1,31 @@
+"""A model's graph for one target, in one precision."""
+
+from dataclasses import dataclass
+
+import onnx
+
+from dmcep.core.spec import Precision, Target
+from dmcep.export.half import to_half
+from dmcep.export.qdq import cpu_int8, tensorrt_int8
+from dmcep.model.architecture import Int8Ranges
+
+
+@dataclass(frozen=True)
+class Graph:
+    target: Target
+    precision: Precision
+    content: bytes
+
+
+def lower(
+    traced: onnx.ModelProto, target: Target, precision: Precision, ranges: Int8Ranges | None
+) -> Graph:
+    """A CPU gains nothing from FP16, so there it means FP32. On a GPU, INT8 falls back on FP16."""
+    if precision == "int8":
+        assert ranges is not None
+        traced = (cpu_int8 if target == "cpu" else tensorrt_int8)(traced, ranges)
+    if target == "tensorrt" and precision != "fp32":
+        traced = to_half(traced)
+    elif precision == "fp16":
+        precision = "fp32"
+    return Graph(target, precision, traced.SerializeToString())

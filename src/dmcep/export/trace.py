@@ -1,0 +1,51 @@
+"""A network as a simplified FP32 ONNX graph, with its decoding inside."""
+
+import io
+import warnings
+
+import numpy as np
+import onnx
+import onnxsim
+import torch
+
+from dmcep.core.preprocess import Frame, to_feed
+from dmcep.export.layers import rebuilt
+from dmcep.model.fold import folded
+from dmcep.model.network import Decoded, Dmcep
+
+OPSET = 19
+"""The first in which Q/DQ take FP16 scales. TensorRT 10.3 parses it."""
+OUTPUTS = ("boxes", "scores")
+
+
+def trace(model: Dmcep, batch: int = 1) -> onnx.ModelProto:
+    """The graph for `batch` frames. Each convolution's node bears the name of its layer."""
+    network, size = folded(model).cpu(), model.spec.input
+    image = np.zeros((size.height, size.width, size.channels), np.uint8)
+    blank = Frame(image, np.zeros(image.shape[:2], np.float32) if size.depth else None)
+    inputs = network.tensors(to_feed([blank] * batch))
+    file = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # This exporter is deprecated, and several times faster.
+        torch.onnx.export(
+            Decoded(network).eval(),
+            tuple(inputs.values()),
+            file,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=list(OUTPUTS),
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    graph = onnx.load_from_string(file.getvalue())
+    for node in graph.graph.node:
+        if node.op_type == "Conv":
+            node.name = node.input[1].removeprefix("network.").removesuffix(".conv.weight")
+    simplified, _ = onnxsim.simplify(graph)
+    # The passes that follow look for every constant among the initializers.
+    constants = {tensor.name: tensor for tensor in simplified.graph.initializer}
+    for node in simplified.graph.node:
+        if node.op_type == "Constant":
+            constants[node.output[0]] = node.attribute[0].t
+            node.attribute[0].t.name = node.output[0]
+    nodes = [node for node in simplified.graph.node if node.op_type != "Constant"]
+    return rebuilt(simplified, nodes, constants)

@@ -1,0 +1,81 @@
+"""An exported graph on this machine's backends: how fast and how accurate it really is."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from dmcep.benchmarks.evaluate import Evaluation, evaluate
+from dmcep.benchmarks.thresholds import with_chosen_thresholds
+from dmcep.benchmarks.timing import time_interleaved
+from dmcep.core.preprocess import Frame, to_feed
+from dmcep.data.frames import FrameSet
+from dmcep.export.graphs import Graph
+from dmcep.model.architecture import ModelSpec
+from dmcep.runtime.bundle import GraphEntry, Measured
+from dmcep.runtime.loading import SIMULATED, cpu_backends, graph_backend
+from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
+from dmcep.runtime.selftest import observe
+from dmcep.runtime.tensorrt_api import why_unusable
+
+_CHOOSING_S = 0.25
+
+
+class Trial:
+    """Each figure is measured when it is first asked for."""
+
+    def __init__(
+        self, graph: Graph, spec: ModelSpec, selftest: list[Frame], val: FrameSet | None
+    ) -> None:
+        self.graph, self.spec, self.selftest, self.val = graph, spec, selftest, val
+        names = cpu_backends() if graph.target == "cpu" else [_tensorrt_or_simulated()]
+        self.backends = {name: graph_backend(graph.content, name) for name in names}
+
+    @cached_property
+    def latencies_ms(self) -> dict[str, float]:
+        """Per call, on each backend whose speed means something."""
+        feed = to_feed(self.selftest[:1])
+        jobs = {k: partial(backend, feed) for k, backend in self.backends.items() if k != SIMULATED}
+        timed = time_interleaved(jobs, _CHOOSING_S) if jobs else {}
+        return {name: latency.p50_ms for name, latency in timed.items()}
+
+    @cached_property
+    def fastest(self) -> str:
+        return min(self.backends, key=lambda name: self.latencies_ms.get(name, 0))
+
+    @cached_property
+    def validation(self) -> Evaluation:
+        """On `val` and the fastest backend, at the thresholds that will ship."""
+        assert self.val is not None
+        unchosen = Pipeline(self.backends[self.fastest], self.spec.names, self.spec.input)
+        return with_chosen_thresholds(evaluate(unchosen, self.val))
+
+    def pipeline(self, backend: str | None = None) -> Pipeline:
+        thresholds = self.validation.thresholds.tolist()
+        chosen = self.backends[backend or self.fastest]
+        return Pipeline(chosen, self.spec.names, self.spec.input, thresholds)
+
+    def entry(self, measure: tuple[str, ...]) -> GraphEntry:
+        """For the manifest, with the accuracy on the backends in `measure`."""
+        thresholds = self.validation.thresholds if measure else DEFAULT_THRESHOLD
+        reference = next(iter(self.backends.values()))
+        if self.graph.target == "tensorrt" and SIMULATED not in self.backends:
+            # An engine cannot vouch for itself.
+            reference = graph_backend(self.graph.content, SIMULATED)
+        return GraphEntry(
+            self.graph.precision,
+            tuple(round(x, 4) for x in np.full(len(self.spec.names), thresholds).tolist()),
+            observe(reference, self.selftest),
+            {name: self._measured(name) for name in measure},
+            reference.batch,
+        )
+
+    def _measured(self, backend: str) -> Measured:
+        assert self.val is not None
+        own = backend == self.fastest
+        scores = (self.validation if own else evaluate(self.pipeline(backend), self.val)).overall
+        figures = scores.map50, scores.map50_95, scores.precision, scores.recall
+        return Measured(*figures, len(self.val), self.latencies_ms.get(backend))
+
+
+def _tensorrt_or_simulated() -> str:
+    return SIMULATED if why_unusable() else "tensorrt"

@@ -1,0 +1,56 @@
+"""Writes a bundle."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from dmcep.benchmarks.timing import cpu_description
+from dmcep.core.files import sha256, staged_folder, write_atomic, write_json
+from dmcep.core.preprocess import Frame, prepare
+from dmcep.core.spec import DepthSpec, InputSpec
+from dmcep.data.frames import FrameSet
+from dmcep.data.synth import track
+from dmcep.data.synth.camera import COUNTS_PER_MM
+from dmcep.export.trial import Trial
+from dmcep.runtime.bundle import MANIFEST, SELFTEST, Manifest, graph_file, pack_frames
+
+_SELFTEST_FRAMES = 3
+_RAIL_HEIGHT_MM = 228
+
+
+def selftest_frames(spec: InputSpec, val: FrameSet | None) -> list[Frame]:
+    """Frames of the user's data, which show the most; without data, rendered ones."""
+    if val:
+        return val.balanced(_SELFTEST_FRAMES)
+    depth = spec.depth and DepthSpec("uint16", _RAIL_HEIGHT_MM * COUNTS_PER_MM)
+    rendered = (track.render(640, np.random.default_rng(seed)) for seed in range(_SELFTEST_FRAMES))
+    return [prepare(replace(spec, depth=depth), image, relief) for image, relief, _ in rendered]
+
+
+def write_bundle(
+    out: Path,
+    trials: Sequence[Trial],
+    provenance: dict[str, str],
+    measure: Literal["all", "first", "none"],
+) -> None:
+    """Write both graphs. `first` measures only the first trial, on its fastest backend."""
+    first = trials[0]
+    files = {graph_file(trial.graph.target): trial.graph.content for trial in trials}
+    files[SELFTEST] = pack_frames(first.selftest)
+    entries = {}
+    for trial in trials:
+        backends = tuple(trial.backends) if measure == "all" else ()
+        if measure == "first" and trial is first:
+            backends = (trial.fastest,)
+        entries[str(trial.graph.target)] = trial.entry(backends)
+    provenance = {"dmcep": version("dmcep"), "cpu": cpu_description(), **provenance}
+    hashes = {name: sha256(content) for name, content in files.items()}
+    manifest = Manifest(1, first.spec.names, first.spec.input, entries, hashes, provenance)
+    with staged_folder(out) as stage:
+        for name, content in files.items():
+            write_atomic(stage / name, content)
+        write_json(stage / MANIFEST, asdict(manifest))

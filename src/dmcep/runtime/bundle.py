@@ -1,0 +1,112 @@
+"""Bundles: a folder with a manifest, two graphs and self-test frames. A target needs no more."""
+
+import io
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from dmcep.core.config import check_format, parse
+from dmcep.core.errors import DmcepError
+from dmcep.core.files import sha256
+from dmcep.core.preprocess import Frame
+from dmcep.core.spec import InputSpec, Precision, Target
+
+FORMAT = 1
+MANIFEST, SELFTEST = "manifest.json", "selftest.npz"
+
+
+@dataclass(frozen=True)
+class Box:
+    box: tuple[float, float, float, float]
+    score: float
+    kind: int
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A graph's accuracy on `val` as one backend computed it, and its speed on that machine."""
+
+    map50: float
+    map50_95: float
+    precision: float
+    recall: float
+    images: int
+    latency_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class GraphEntry:
+    precision: Precision
+    thresholds: tuple[float, ...]
+    expected: tuple[tuple[Box, ...], ...]
+    """What the graph finds in each self-test frame."""
+    measured: dict[str, Measured] = field(default_factory=dict)
+    batch: int = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: Literal[1]
+    names: tuple[str, ...]
+    input: InputSpec
+    graphs: dict[str, GraphEntry]
+    files: dict[str, str]
+    """The SHA-256 of every other file."""
+    provenance: dict[str, str]
+
+    def __post_init__(self) -> None:
+        if self.graphs.keys() != {"cpu", "tensorrt"}:
+            raise ValueError("`graphs` must hold `cpu` and `tensorrt`. Export the bundle again.")
+        for graph in self.graphs.values():
+            usable = [0 < threshold <= 1 for threshold in graph.thresholds]
+            if usable != [True] * len(self.names):
+                raise ValueError("`thresholds` needs one number above 0, up to 1, for each class.")
+
+
+class Bundle:
+    def __init__(self, folder: Path) -> None:
+        self.folder, path = folder, folder / MANIFEST
+        if not path.is_file():
+            raise DmcepError(
+                f"{folder} is not a bundle: it has no {MANIFEST}. Give the folder that "
+                "`dmcep export` wrote, or the `bundle` folder from `dmcep compress`."
+            )
+        try:
+            content = json.loads(path.read_bytes())
+            check_format(content["format"], FORMAT, path)
+        except (ValueError, KeyError, TypeError) as error:
+            raise DmcepError(f"{path} is broken. Copy the bundle again.") from error
+        self.manifest = parse(Manifest, content, path)
+
+    def graph(self, target: Target) -> bytes:
+        return self._read(graph_file(target))
+
+    def selftest_frames(self) -> list[Frame]:
+        with np.load(io.BytesIO(self._read(SELFTEST)), allow_pickle=False) as arrays:
+            images = arrays["image"]
+            depths = arrays["depth"] if "depth" in arrays else [None] * len(images)
+        return [Frame(*pair) for pair in zip(images, depths, strict=True)]
+
+    def _read(self, name: str) -> bytes:
+        path = self.folder / name
+        content = path.read_bytes() if path.is_file() else b""
+        if sha256(content) != self.manifest.files.get(name):
+            raise DmcepError(f"{path} is missing, truncated or changed. Copy the bundle again.")
+        return content
+
+
+def graph_file(target: Target) -> str:
+    return f"{target}.onnx"
+
+
+def pack_frames(frames: list[Frame]) -> bytes:
+    """The content of the self-test file."""
+    arrays = {"image": np.stack([frame.image for frame in frames])}
+    if depths := [frame.depth for frame in frames if frame.depth is not None]:
+        arrays["depth"] = np.stack(depths)
+    file = io.BytesIO()
+    np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
+    return file.getvalue()

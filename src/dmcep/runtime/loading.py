@@ -1,0 +1,73 @@
+"""Opens a bundle on a backend. One that fails is an error, never a reason to try another."""
+
+import importlib.util
+import math
+from pathlib import Path
+
+from dmcep.core.errors import DmcepError
+from dmcep.core.spec import Target
+from dmcep.runtime.backend import Backend
+from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.cuda import current_gpu
+from dmcep.runtime.engine_build import BuildSettings
+from dmcep.runtime.engine_cache import EngineCache
+from dmcep.runtime.onnxruntime_backend import OnnxRuntimeBackend
+from dmcep.runtime.openvino_backend import OpenVinoBackend
+from dmcep.runtime.selftest import disagreement
+from dmcep.runtime.tensorrt_api import why_unusable
+from dmcep.runtime.tensorrt_backend import TensorRtBackend
+
+SIMULATED = "tensorrt-simulated"
+"""The TensorRT graph, computed as written by ONNX Runtime: its accuracy, and not its speed."""
+GRAPH_OF: dict[str, Target] = {
+    "tensorrt": "tensorrt",
+    "openvino": "cpu",
+    "onnxruntime": "cpu",
+    SIMULATED: "tensorrt",
+}
+_JETSON_MARK = Path("/etc/nv_tegra_release")
+
+
+def cpu_backends() -> list[str]:
+    """The CPU backends that are installed."""
+    return [name for name in ("onnxruntime", "openvino") if importlib.util.find_spec(name)]
+
+
+def default_backend(bundle: Bundle) -> str:
+    # A Jetson that quietly ran on its CPU would leave most of the track uninspected.
+    if _JETSON_MARK.exists() or why_unusable() is None:
+        return "tensorrt"
+    measured = bundle.manifest.graphs["cpu"].measured
+    usable = [name for name in cpu_backends() if name in measured]
+    return min(usable, key=lambda name: measured[name].latency_ms or math.inf, default="onnxruntime")
+
+
+def graph_backend(
+    graph: bytes, name: str, threads: int | None = None, settings: BuildSettings | None = None
+) -> Backend:
+    """`graph` on the backend `name`, with no self-test."""
+    if name == "tensorrt":
+        cache = EngineCache(graph, current_gpu().name)
+        return TensorRtBackend(cache.plan(settings or cache.chosen_settings()))
+    if name == "openvino":
+        return OpenVinoBackend(graph, threads)
+    backend = OnnxRuntimeBackend(graph, threads, integer_kernels=name != SIMULATED)
+    backend.name = name
+    return backend
+
+
+def open_backend(
+    bundle: Bundle, name: str, threads: int | None = None, settings: BuildSettings | None = None
+) -> Backend:
+    """The bundle's graph on the backend `name`, once it has passed the self-test."""
+    if name not in GRAPH_OF:
+        raise DmcepError(f"A bundle does not run on {name!r}. Use one of: {', '.join(GRAPH_OF)}.")
+    target = GRAPH_OF[name]
+    backend = graph_backend(bundle.graph(target), name, threads, settings)
+    expected = bundle.manifest.graphs[target].expected
+    if problem := disagreement(backend, bundle.selftest_frames(), expected):
+        raise DmcepError(
+            f"{bundle.folder} fails its self-test on {name} on this machine: {problem}. "
+            "Use another --backend, or export the bundle again with --precision fp16."
+        )
+    return backend

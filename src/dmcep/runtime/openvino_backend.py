@@ -1,0 +1,45 @@
+"""Runs a graph on OpenVINO's CPU kernels."""
+
+import sys
+import threading
+from types import ModuleType
+
+import numpy as np
+
+from dmcep.core.errors import require_extra
+from dmcep.core.parallel import core_count
+from dmcep.core.preprocess import Feed
+
+
+def import_openvino() -> ModuleType:
+    """OpenVINO, without the usage event that importing it sends."""
+    require_extra("openvino", "openvino")
+    # When this import fails, OpenVINO takes its own silent stand-in.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+
+    return openvino
+
+
+class OpenVinoBackend:
+    name = "openvino"
+    batch = 1
+
+    def __init__(self, graph: bytes, threads: int | None = None) -> None:
+        core = import_openvino().Core()
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": threads or core_count(),
+            # Left alone it takes bfloat16 where it can, and boxes would differ between machines.
+            "INFERENCE_PRECISION_HINT": "f32",
+            "ENABLE_CPU_PINNING": False,
+        }
+        compiled = core.compile_model(core.read_model(graph), "CPU", settings)
+        self._inputs = [port.any_name for port in compiled.inputs]
+        self._request = compiled.create_infer_request()
+        self._in_use = threading.Lock()
+
+    def __call__(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
+        with self._in_use:
+            outputs = self._request.infer([feed[name] for name in self._inputs], share_inputs=True)
+        return outputs[0], outputs[1]

@@ -1,0 +1,122 @@
+"""Runs a TensorRT engine, without torch."""
+
+import ctypes
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dmcep.core.errors import DmcepError
+from dmcep.core.preprocess import Feed
+from dmcep.runtime import cuda
+from dmcep.runtime.tensorrt_api import logger, tensorrt
+
+_LANES = 2
+
+
+class TensorRtBackend:
+    """Two threads may call it at once: one's copies then overlap with the other's compute."""
+
+    name = "tensorrt"
+
+    def __init__(self, plan: Path) -> None:
+        self.plan = plan
+        self._runtime = tensorrt().Runtime(logger())
+        self.engine = self._runtime.deserialize_cuda_engine(plan.read_bytes())
+        if self.engine is None:
+            raise DmcepError(
+                f"TensorRT cannot load {plan}: it was built for another GPU or version, or memory "
+                "is short. Delete that file, and run `dmcep build` on this machine."
+            )
+        self.batch = self.engine.get_tensor_shape("boxes")[0]
+        self._idle = [Lane(self.engine) for _ in range(_LANES)]
+        self._available = threading.Semaphore(_LANES)
+
+    def __call__(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
+        with self._available:
+            lane = self._idle.pop()
+            try:
+                return lane.run(feed)
+            finally:
+                self._idle.append(lane)
+
+
+class Lane:
+    """A context with its own stream, buffers and CUDA graph, all made once."""
+
+    def __init__(self, engine: Any) -> None:
+        trt = tensorrt()
+        self.context = engine.create_execution_context()
+        if self.context is None:
+            raise DmcepError(
+                "TensorRT cannot start this engine: the GPU is short of memory or is not one that "
+                "this TensorRT supports. Stop other GPU programs, and run `dmcep doctor`."
+            )
+        self._owned: list[tuple[str, object]] = []
+        weakref.finalize(self, _release, self._owned).atexit = False
+        flags = cuda.runtime().cudaStreamNonBlocking
+        self._stream = self._own("cudaStreamDestroy", "cudaStreamCreateWithFlags", flags)
+        self._host: dict[str, np.ndarray] = {}
+        self._device: dict[str, int] = {}
+        self._inputs: list[str] = []
+        for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+            shape = tuple(engine.get_tensor_shape(name))
+            self._allocate(name, shape, np.dtype(trt.nptype(engine.get_tensor_dtype(name))))
+            if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
+                self._inputs.append(name)
+        self._graph = self._capture()
+
+    def run(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
+        count = len(feed["image"])
+        for name in self._inputs:
+            self._host[name][:count] = feed[name]
+        cuda.call("cudaGraphLaunch", self._graph, self._stream)
+        cuda.call("cudaStreamSynchronize", self._stream)
+        return self._host["boxes"][:count].copy(), self._host["scores"][:count].copy()
+
+    def run_uncaptured(self) -> None:
+        """Run the last input again, outside the CUDA graph, where a profiler can see the layers."""
+        self._enqueue()
+        cuda.call("cudaStreamSynchronize", self._stream)
+
+    def _allocate(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        size = int(np.prod(shape)) * dtype.itemsize
+        pinned = (ctypes.c_byte * size).from_address(self._own("cudaFreeHost", "cudaMallocHost", size))
+        self._host[name] = np.frombuffer(pinned, dtype).reshape(shape)
+        self._host[name].fill(0)
+        self._device[name] = self._own("cudaFree", "cudaMalloc", size)
+        self.context.set_tensor_address(name, self._device[name])
+
+    def _capture(self) -> Any:
+        self.run_uncaptured()  # TensorRT sets itself up on the first run, which cannot be captured.
+        mode = cuda.runtime().cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        cuda.call("cudaStreamBeginCapture", self._stream, mode)
+        self._enqueue()
+        graph = self._own("cudaGraphDestroy", "cudaStreamEndCapture", self._stream)
+        return self._own("cudaGraphExecDestroy", "cudaGraphInstantiate", graph, 0)
+
+    def _enqueue(self) -> None:
+        kinds = cuda.runtime().cudaMemcpyKind
+        for name in self._inputs:
+            host, device = self._host[name], self._device[name]
+            self._copy(device, host.ctypes.data, host.nbytes, kinds.cudaMemcpyHostToDevice)
+        if not self.context.execute_async_v3(int(self._stream)):
+            raise DmcepError("TensorRT failed to run the engine. Run `dmcep doctor`.")
+        for name in "boxes", "scores":
+            host, device = self._host[name], self._device[name]
+            self._copy(host.ctypes.data, device, host.nbytes, kinds.cudaMemcpyDeviceToHost)
+
+    def _copy(self, target: int, source: int, size: int, kind: object) -> None:
+        cuda.call("cudaMemcpyAsync", target, source, size, kind, self._stream)
+
+    def _own(self, release: str, acquire: str, *arguments: object) -> Any:
+        handle = cuda.call(acquire, *arguments)
+        self._owned.append((release, handle))
+        return handle
+
+
+def _release(owned: list[tuple[str, object]]) -> None:
+    for function, handle in reversed(owned):
+        cuda.call(function, handle)

@@ -110,7 +110,9 @@ def open_dataset(path: Path) -> Dataset:
         if isinstance(entry := description.get(split), str):
             folders[split] = source.parent / entry
         elif entry is not None or split != "test":
-            raise DmcepError(f"{source} names no `{split}` folder. Write `{split}: images/{split}`.")
+            raise DmcepError(
+                f"{source} names no `{split}` folder. Write `{split}: images/{split}`."
+            )
     names = _names(description.get("names"), source)
     return Dataset(source, names, folders, description.get("synthetic") is True)
 

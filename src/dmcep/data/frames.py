@@ -45,7 +45,9 @@ class FrameSet:
     def balanced(self, count: int) -> list[Frame]:
         """Up to `count` frames, each picked to show the class that has been seen least."""
         order = np.random.default_rng(0).permutation(len(self))
-        held = np.array([np.bincount(self.labels[i].classes, None, self.class_count) for i in order])
+        held = np.array(
+            [np.bincount(self.labels[i].classes, None, self.class_count) for i in order]
+        )
         seen, free = np.zeros(self.class_count), np.ones(len(self), bool)
         for _ in range(min(count, len(self))):
             rarest = np.where(held[free].any(0), seen, np.inf).argmin()

@@ -1,8 +1,11 @@
 """Activation ranges from track frames: ModelOpt's histograms, cut where squared error is least."""
 
 import copy
+import functools
+import logging
 import warnings
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 
 import numpy as np
 import onnx
@@ -20,13 +23,21 @@ _BINS = 2048
 _SMALLEST_RANGE = 1e-2
 
 
+@functools.cache
+def modelopt() -> ModuleType:
+    """ModelOpt's quantization package, which takes seconds to load."""
+    require_extra("workstation", "modelopt")
+    # It warns of each plugin and CUDA extension that it cannot load. None of them is used here.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from modelopt.torch import quantization
+
+    return quantization
+
+
 def calibrate(graph: onnx.ModelProto, frames: Sequence[Frame]) -> Int8Ranges:
     """Ranges for an FP32 graph. They do not depend on the frames' order, and memory is flat."""
-    require_extra("workstation", "modelopt")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # ModelOpt warns of each plugin that it cannot load.
-        from modelopt.torch.quantization.calib import HistogramCalibrator
-
     layers = LayerGraph(graph)
     groups = layers.scale_groups()
     owners = {
@@ -47,7 +58,7 @@ def calibrate(graph: onnx.ModelProto, frames: Sequence[Frame]) -> Int8Ranges:
     peaks = np.full(len(groups), _SMALLEST_RANGE, np.float32)
     for index, values in activations("Finding ranges"):
         peaks[index] = max(peaks[index], values.max(), -values.min())
-    histograms = [HistogramCalibrator(num_bins=_BINS) for _ in groups]
+    histograms = [modelopt().calib.HistogramCalibrator(num_bins=_BINS) for _ in groups]
     for histogram, peak in zip(histograms, peaks, strict=True):
         histogram.collect(torch.tensor([peak * 1.001]))  # The first value fixes the bins' width.
     for index, values in activations("Calibrating"):

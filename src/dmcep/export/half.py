@@ -18,7 +18,9 @@ def to_half(graph: onnx.ModelProto) -> onnx.ModelProto:
     view = LayerGraph(model)
     inside = {tensor for node in view.body for tensor in node.output}
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    floats = {v.name for v in model.graph.input if v.type.tensor_type.elem_type == TensorProto.FLOAT}
+    floats = {
+        v.name for v in model.graph.input if v.type.tensor_type.elem_type == TensorProto.FLOAT
+    }
     nodes: list[onnx.NodeProto] = []
     casts: set[str] = set()
 

@@ -11,6 +11,7 @@ from dmcep.core.preprocess import Frame, to_feed
 from dmcep.data.frames import FrameSet
 from dmcep.export.graphs import Graph
 from dmcep.model.architecture import ModelSpec
+from dmcep.runtime.backend import Backend
 from dmcep.runtime.bundle import GraphEntry, Measured
 from dmcep.runtime.loading import SIMULATED, cpu_backends, graph_backend
 from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
@@ -27,8 +28,12 @@ class Trial:
         self, graph: Graph, spec: ModelSpec, selftest: list[Frame], val: FrameSet | None
     ) -> None:
         self.graph, self.spec, self.selftest, self.val = graph, spec, selftest, val
-        names = cpu_backends() if graph.target == "cpu" else [_tensorrt_or_simulated()]
-        self.backends = {name: graph_backend(graph.content, name) for name in names}
+
+    @cached_property
+    def backends(self) -> dict[str, Backend]:
+        gpu = [SIMULATED if why_unusable() else "tensorrt"]
+        names = cpu_backends() if self.graph.target == "cpu" else gpu
+        return {name: graph_backend(self.graph.content, name) for name in names}
 
     @cached_property
     def latencies_ms(self) -> dict[str, float]:
@@ -57,10 +62,9 @@ class Trial:
     def entry(self, measure: tuple[str, ...]) -> GraphEntry:
         """For the manifest, with the accuracy on the backends in `measure`."""
         thresholds = self.validation.thresholds if measure else DEFAULT_THRESHOLD
-        reference = next(iter(self.backends.values()))
-        if self.graph.target == "tensorrt" and SIMULATED not in self.backends:
-            # An engine cannot vouch for itself.
-            reference = graph_backend(self.graph.content, SIMULATED)
+        # Never the engine, which cannot vouch for itself.
+        name = "onnxruntime" if self.graph.target == "cpu" else SIMULATED
+        reference = graph_backend(self.graph.content, name)
         return GraphEntry(
             self.graph.precision,
             tuple(round(x, 4) for x in np.full(len(self.spec.names), thresholds).tolist()),
@@ -75,7 +79,3 @@ class Trial:
         scores = (self.validation if own else evaluate(self.pipeline(backend), self.val)).overall
         figures = scores.map50, scores.map50_95, scores.precision, scores.recall
         return Measured(*figures, len(self.val), self.latencies_ms.get(backend))
-
-
-def _tensorrt_or_simulated() -> str:
-    return SIMULATED if why_unusable() else "tensorrt"

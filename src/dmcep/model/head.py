@@ -42,7 +42,7 @@ class Head(nn.Module):
 
 
 def class_layer(inputs: int, class_count: int) -> Conv:
-    """A tower's last layer. It starts by calling objects rare, or the first steps learn only that."""
+    """A tower's last layer. It starts by calling objects rare, or early steps learn only that."""
     return _output_layer(inputs, torch.full((class_count,), math.log(0.002)))
 
 

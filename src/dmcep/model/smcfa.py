@@ -16,7 +16,9 @@ class Smcfa(nn.Module):
 
     def __init__(self, channels: int, kernels: tuple[int, ...]) -> None:
         super().__init__()
-        sizes = zip(("k3", "k5", "k7", "side"), (*kernels, kernels[1]), strict=True) if kernels else ()
+        sizes = (
+            zip(("k3", "k5", "k7", "side"), (*kernels, kernels[1]), strict=True) if kernels else ()
+        )
         self.units = nn.ModuleDict({name: _separable(channels, size) for name, size in sizes})
 
     def forward(self, features: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 """Runs a network in PyTorch."""
 
-import copy
-
 import numpy as np
 import torch
 
+from dmcep.core.errors import DmcepError
 from dmcep.core.preprocess import Feed
+from dmcep.model.device import pick_device
+from dmcep.model.fold import folded
 from dmcep.model.network import Decoded, Dmcep
 from dmcep.runtime.pipeline import Pipeline
 
@@ -15,7 +16,7 @@ class TorchBackend:
     batch = 8
 
     def __init__(self, model: Dmcep) -> None:
-        self._model = Decoded(copy.deepcopy(model)).eval()
+        self._model = Decoded(folded(model)).eval()
         self._model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
@@ -26,3 +27,14 @@ class TorchBackend:
 
 def torch_pipeline(model: Dmcep) -> Pipeline:
     return Pipeline(TorchBackend(model), model.spec.names, model.spec.input)
+
+
+def open_torch_backend(model: Dmcep, name: str, threads: int | None) -> TorchBackend:
+    """A checkpoint's float weights, on a GPU if there is one."""
+    if name != TorchBackend.name:
+        raise DmcepError(
+            f"A checkpoint runs on torch, not on {name!r}. Make a bundle with `dmcep export`."
+        )
+    if threads:
+        torch.set_num_threads(threads)
+    return TorchBackend(model.to(pick_device()))

@@ -39,7 +39,9 @@ def default_backend(bundle: Bundle) -> str:
         return "tensorrt"
     measured = bundle.manifest.graphs["cpu"].measured
     usable = [name for name in cpu_backends() if name in measured]
-    return min(usable, key=lambda name: measured[name].latency_ms or math.inf, default="onnxruntime")
+    return min(
+        usable, key=lambda name: measured[name].latency_ms or math.inf, default="onnxruntime"
+    )
 
 
 def graph_backend(

@@ -40,7 +40,9 @@ def open_session(
 class OnnxRuntimeBackend:
     name = "onnxruntime"
 
-    def __init__(self, graph: bytes, threads: int | None = None, integer_kernels: bool = True) -> None:
+    def __init__(
+        self, graph: bytes, threads: int | None = None, integer_kernels: bool = True
+    ) -> None:
         self._session = open_session(graph, threads, integer_kernels=integer_kernels)
         self._inputs = [each.name for each in self._session.get_inputs()]
         self.batch = self._session.get_inputs()[0].shape[0]

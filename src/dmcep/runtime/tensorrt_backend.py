@@ -83,7 +83,9 @@ class Lane:
 
     def _allocate(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
         size = int(np.prod(shape)) * dtype.itemsize
-        pinned = (ctypes.c_byte * size).from_address(self._own("cudaFreeHost", "cudaMallocHost", size))
+        pinned = (ctypes.c_byte * size).from_address(
+            self._own("cudaFreeHost", "cudaMallocHost", size)
+        )
         self._host[name] = np.frombuffer(pinned, dtype).reshape(shape)
         self._host[name].fill(0)
         self._device[name] = self._own("cudaFree", "cudaMalloc", size)

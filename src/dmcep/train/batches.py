@@ -15,7 +15,7 @@ from dmcep.train.recipe import Schedule
 
 
 def steps_per_epoch(frames: FrameSet, schedule: Schedule) -> int:
-    return -(-len(frames) // schedule.batch)
+    return schedule.steps_per_epoch or -(-len(frames) // schedule.batch)
 
 
 def batches(frames: FrameSet, schedule: Schedule, epoch: int) -> Iterator[tuple[Feed, Targets]]:

@@ -23,12 +23,14 @@ def initial_model(dataset: Dataset, recipe: Recipe, init: Path | None) -> Dmcep:
     shape = recipe.model
     if len(shape.streams) == 2 and not dataset.has_depth:
         shape = replace(shape, streams=("image",))
-    return Dmcep(ModelSpec(dataset.names, survey(dataset, recipe.size, "depth" in shape.streams), shape))
+    return Dmcep(
+        ModelSpec(dataset.names, survey(dataset, recipe.size, "depth" in shape.streams), shape)
+    )
 
 
 @torch.no_grad()
 def adapted(model: Dmcep, dataset: Dataset, size: int) -> Dmcep:
-    """Fit `model` to a data set's input and classes. Classes of the same name keep their weights."""
+    """Fit `model` to a data set's input and classes. A class that it knows keeps its weights."""
     old = model.spec
     with_depth = "depth" in old.architecture.streams and dataset.has_depth
     spec = replace(old, names=dataset.names, input=survey(dataset, size, with_depth))

@@ -36,14 +36,15 @@ class Trainer:
         self.scaler = torch.GradScaler(model.device.type, enabled=self.dtype == torch.float16)
         self.epoch = 0
 
-    def run_epoch(self) -> float:
+    def run_epoch(self, quiet: bool = False) -> float:
         """Train for one more epoch, and return its mean loss."""
         steps = steps_per_epoch(self.frames, self.schedule)
         label = f"Epoch {self.epoch + 1} of {self.schedule.epochs}"
-        work = progress(batches(self.frames, self.schedule, self.epoch), label, steps)
+        work = batches(self.frames, self.schedule, self.epoch)
+        work = work if quiet else progress(work, label, steps)
         total = 0.0
         for step, (feed, targets) in enumerate(work, self.epoch * steps):
-            loss = self._loss(feed, targets)
+            loss = batch_loss(self.model, feed, targets, self.teacher, self.dtype)
             self._descend(loss, learning_rate(self.schedule, step, steps * self.schedule.epochs))
             self._update_average(step)
             total += loss.item()
@@ -54,7 +55,10 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """All that `restore` needs to go on as if the run had never stopped."""
-        tensors = {"epoch": torch.tensor(self.epoch), "scale": torch.tensor(self.scaler.get_scale())}
+        tensors = {
+            "epoch": torch.tensor(self.epoch),
+            "scale": torch.tensor(self.scaler.get_scale()),
+        }
         for prefix, model in ("model", self.model), ("average", self.average):
             tensors |= {f"{prefix}/{name}": value for name, value in model.state_dict().items()}
         for number, optimizer in enumerate(self.optimizers):
@@ -78,16 +82,6 @@ class Trainer:
             state["state"] = {index: under(f"{number}/{index}/") for index in indices}
             optimizer.load_state_dict(state)
 
-    def _loss(self, feed: Feed, targets: Targets) -> Tensor:
-        device, inputs = self.model.device, self.model.tensors(feed)
-        cells = cell_grid(*feed["image"].shape[2:]).to(device)
-        with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
-            prediction = self.model(**inputs)
-            with torch.no_grad():
-                taught = self.teacher(**inputs) if self.teacher else None
-        loss = detection_loss(prediction, cells, Targets(*(part.to(device) for part in targets)))
-        return loss if taught is None else (loss + distillation_loss(prediction, taught, cells)) / 2
-
     def _descend(self, loss: Tensor, rate: float) -> None:
         self.model.zero_grad()
         self.scaler.scale(loss).backward()
@@ -108,6 +102,24 @@ class Trainer:
         for average, value in zip(averages, values, strict=True):
             if average.is_floating_point():
                 average.lerp_(value, share)
+
+
+def batch_loss(
+    model: Dmcep,
+    feed: Feed,
+    targets: Targets,
+    teacher: Dmcep | None = None,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """The loss against the labels, averaged with that against the teacher if there is one."""
+    device, inputs = model.device, model.tensors(feed)
+    cells = cell_grid(*feed["image"].shape[2:]).to(device)
+    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+        prediction = model(**inputs)
+        with torch.no_grad():
+            taught = teacher(**inputs) if teacher else None
+    loss = detection_loss(prediction, cells, Targets(*(part.to(device) for part in targets)))
+    return loss if taught is None else (loss + distillation_loss(prediction, taught, cells)) / 2
 
 
 def learning_rate(schedule: Schedule, step: int, steps: int) -> float:

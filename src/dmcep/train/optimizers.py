@@ -27,7 +27,9 @@ class Muon(torch.optim.Optimizer):
             update = _orthogonalised(direction.flatten(1))
             size = 0.2 * max(update.shape) ** 0.5
             weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.add_(update.reshape(direction.shape).permute(0, 3, 1, 2), alpha=-group["lr"] * size)
+            weight.add_(
+                update.reshape(direction.shape).permute(0, 3, 1, 2), alpha=-group["lr"] * size
+            )
 
 
 def build_optimizers(model: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:

@@ -15,6 +15,8 @@ class Schedule:
     """How a network is fitted, whether from nothing or after pruning."""
 
     epochs: int = 30
+    steps_per_epoch: int = 0
+    """0 makes an epoch one pass over the frames."""
     batch: int = 16
     optimizer: Literal["muon", "sgd"] = "muon"
     learning_rate: float = 0.003
@@ -35,6 +37,7 @@ class Schedule:
     def __post_init__(self) -> None:
         check_range(self, 1, math.inf, "epochs", "batch")
         check_range(self, 0, math.inf, "learning_rate", "weight_decay", "seed", "crop")
+        check_range(self, 0, math.inf, "steps_per_epoch")
         check_range(self, 0, 1, "final_rate", "momentum", "warmup", "finish")
         if self.crop % STRIDES[-1]:
             raise ValueError(f"`crop` is {self.crop}. Make it a multiple of {STRIDES[-1]}.")

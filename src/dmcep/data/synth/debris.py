@@ -64,7 +64,9 @@ def _stray_strip(rng: np.random.Generator) -> list[Solid]:
 
 def _spanner(rng: np.random.Generator) -> list[Solid]:
     metal, half = Material(rng.uniform(0.3, 0.8), 0.9, 0.08), rng.uniform(60, 95)
-    jaw = ring_points(np.array(18.0), np.radians(np.linspace(55, 305, 7))) + np.array([half + 14, 0])
+    jaw = ring_points(np.array(18.0), np.radians(np.linspace(55, 305, 7))) + np.array(
+        [half + 14, 0]
+    )
     eye = disc(21, 12, metal, bore=11).moved((-half - 14, 0))
     return [slab((-half, half), (-10, 10), 9, metal), rod(jaw, 7, 13, metal), eye]
 

@@ -12,8 +12,6 @@ from dmcep.core.progress import progress
 from dmcep.data.labels import format_labels
 from dmcep.data.synth import track
 
-MAX_SIZE = 2048
-
 
 def split_counts(count: int) -> dict[str, int]:
     """The paper's 8:1:1."""

@@ -1,0 +1,3 @@
+# Jetson AGX Orin.
+workspace_mb: 4096
+optimization_level: 4

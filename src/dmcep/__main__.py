@@ -1,0 +1,5 @@
+"""`python -m dmcep`."""
+
+from dmcep.cli.main import main
+
+main()

@@ -1,0 +1,55 @@
+"""Commands on data sets."""
+
+from dataclasses import asdict
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dmcep.cli.options import Json, Out
+from dmcep.cli.output import check_json_target, print_table, save_json
+from dmcep.core.errors import DmcepError
+
+
+class SetKind(str, Enum):
+    track = "track"
+
+
+def synth(
+    kind: Annotated[SetKind, Argument(help="What to render.")],
+    out: Out,
+    count: Annotated[int, Option(min=3, help="Frames in all.")] = 600,
+    seed: Annotated[int, Option(min=0)] = 0,
+    size: Annotated[int, Option(min=64, max=2048, help="The frames' side, in pixels.")] = 640,
+) -> None:
+    """Render a labelled, synthetic data set, split 8:1:1."""
+    from dmcep.data.synth.write import split_counts, write_track_set
+
+    write_track_set(out, split_counts(count), seed, size)
+    print(f"Wrote {count} synthetic {kind.value} frames to {out}")
+
+
+def check(
+    data: Annotated[Path, Argument(help="A data.yaml, or its folder.")], json: Json = None
+) -> None:
+    """Report a data set's classes, pairing and depth range, and every problem in it."""
+    from dmcep.benchmarks.tables import Table
+    from dmcep.data.check import check_dataset
+    from dmcep.data.dataset import open_dataset
+
+    check_json_target(json)
+    dataset = open_dataset(data)
+    reports = check_dataset(dataset)
+    splits = reports.values()
+    rows = [("images", *(str(each.images) for each in splits))]
+    rows += [("with depth", *(str(each.paired) for each in splits))]
+    if dataset.has_depth:
+        spans = ("{:g} to {:g}".format(*x.depth_range) if x.depth_range else "-" for x in splits)
+        rows += [("depth range", *spans), ("holes", *(f"{x.hole_share:.1%}" for x in splits))]
+    rows += [(name, *(str(x.objects.get(name, 0)) for x in splits)) for name in dataset.names]
+    print_table(Table(str(dataset.source), ("", *reports), rows))
+    save_json(json, {split: asdict(report) for split, report in reports.items()})
+    if problems := [problem for report in splits for problem in report.problems]:
+        raise DmcepError("\nerror: ".join(problems))
+    print("No problems found.")

@@ -1,0 +1,115 @@
+"""Commands that run a model. On a bundle they need no torch."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dmcep.cli.options import BackendName, BundlePath, Data, Json, Model, Split, Threads
+from dmcep.cli.output import check_json_target, print_table, save_json
+
+Confidence = Annotated[float | None, Option(help="One threshold, in place of each class's own.")]
+
+
+def build(
+    bundle: BundlePath,
+    config: Annotated[Path | None, Option(help="Build settings; see the export folder.")] = None,
+) -> None:
+    """Build and self-test the TensorRT engine for this machine."""
+    from dmcep.core.config import load_settings
+    from dmcep.runtime.bundle import Bundle
+    from dmcep.runtime.engine_build import BuildSettings
+    from dmcep.workflows.building import build_engine
+
+    plan, tested = build_engine(Bundle(bundle), load_settings(BuildSettings, config))
+    print(f"Built {plan}")
+    print("It passed the self-test." if tested else "It was NOT self-tested: there is no GPU here.")
+
+
+def detect(
+    model: Model,
+    images: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
+    depth: Annotated[
+        Path | None, Option(help="The depth file or folder. [default: depth/ beside images/]")
+    ] = None,
+    json: Json = None,
+    draw: Annotated[Path | None, Option(help="Write pictures of the boxes to this folder.")] = None,
+    backend: BackendName = None,
+    threads: Threads = None,
+    confidence: Confidence = None,
+) -> None:
+    """Detect in files or folders."""
+    from dmcep.core.files import check_replaceable, staged_folder
+    from dmcep.workflows import detection
+    from dmcep.workflows.detector import Detector
+
+    check_json_target(json)
+    if draw:
+        check_replaceable(draw)
+    samples = detection.find_samples(images, depth)
+    detector = Detector(model, backend, threads, confidence)
+    print(f"Backend: {detector.backend.name}")
+    results = []
+    for found, sample in zip(detection.detect_files(detector, samples), samples, strict=True):
+        results.append(found)
+        counts = Counter(detector.names[kind] for kind in found.classes)
+        listed = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing"
+        print(f"{sample.image}: {listed}{' (and there may be more)' * found.capped}")
+    if draw:
+        with staged_folder(draw) as folder:
+            detection.write_pictures(folder, samples, results, detector.names)
+    frames = [
+        detection.to_json(*pair, detector.names) for pair in zip(samples, results, strict=True)
+    ]
+    save_json(json, {"backend": detector.backend.name, "frames": frames})
+
+
+def eval(
+    model: Model,
+    data: Data,
+    split: Split = "val",
+    json: Json = None,
+    backend: BackendName = None,
+    threads: Threads = None,
+    confidence: Confidence = None,
+) -> None:
+    """Measure precision, recall, F1 and COCO mAP, overall and by class."""
+    from dmcep.benchmarks.tables import evaluation_table
+    from dmcep.data.dataset import open_dataset
+    from dmcep.workflows.detector import Detector
+    from dmcep.workflows.evaluation import evaluate_split
+
+    check_json_target(json)
+    dataset, detector = open_dataset(data), Detector(model, backend, threads, confidence)
+    figures = evaluate_split(detector, dataset, split).to_json()
+    frames = f"{figures['images']} {'synthetic ' * dataset.synthetic}{split} frames"
+    print_table(evaluation_table(figures, f"{frames}, on {detector.backend.name}"))
+    facts = {"backend": detector.backend.name, "split": split, "synthetic": dataset.synthetic}
+    save_json(json, figures | facts)
+
+
+def bench(
+    models: Annotated[
+        list[Path], Argument(help="Bundles or checkpoints. Ratios are to the first.")
+    ],
+    data: Data,
+    split: Split = "val",
+    seconds: Annotated[float, Option(min=0.01, help="Time spent on each stage of each.")] = 1.0,
+    json: Json = None,
+    backend: BackendName = None,
+    threads: Threads = None,
+) -> None:
+    """Time models in turns, by stage, beside their accuracy."""
+    from dmcep.benchmarks.tables import bench_table
+    from dmcep.data.dataset import open_dataset
+    from dmcep.workflows import bench as workflow
+    from dmcep.workflows.detector import Detector
+
+    check_json_target(json)
+    dataset = open_dataset(data)
+    detectors = [(str(model), Detector(model, backend, threads)) for model in models]
+    figures = workflow.bench(detectors, dataset, split, seconds)
+    print_table(bench_table(figures))
+    print(f"Medians, on {figures['hardware']}. End to end starts from arrays, after decoding.")
+    save_json(json, figures)

@@ -1,0 +1,136 @@
+"""Commands that need torch."""
+
+from dataclasses import asdict, replace
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from dmcep.cli.options import Checkpoint, Data, Device, Json, Out, RecipeFile, Resume
+from dmcep.cli.output import check_json_target, print_table, save_json
+from dmcep.core.errors import require_workstation
+
+
+class TargetName(str, Enum):
+    cpu = "cpu"
+    tensorrt = "tensorrt"
+
+
+class PrecisionName(str, Enum):
+    fp32 = "fp32"
+    fp16 = "fp16"
+    int8 = "int8"
+
+
+def demo(out: Out = Path("runs/demo"), json: Json = None) -> None:
+    """Render frames, compress the packaged checkpoint, and show the ladder."""
+    require_workstation()
+    from dmcep.workflows.demo import run_demo
+
+    check_json_target(json)
+    ladder = run_demo(out)
+    _finish_ladder(ladder, out, json, f"Pictures of detections: {out / 'detections'}")
+
+
+def train(
+    data: Data,
+    out: Out,
+    recipe: RecipeFile = None,
+    init: Annotated[Path | None, Option(help="Start from this checkpoint's network.")] = None,
+    epochs: Annotated[int | None, Option(min=1, help="In place of the recipe's.")] = None,
+    resume: Resume = False,
+    device: Device = None,
+    json: Json = None,
+) -> None:
+    """Train a DMCEP, and write OUT/best.safetensors."""
+    require_workstation()
+    from dmcep.core.config import load_settings
+    from dmcep.data.dataset import open_dataset
+    from dmcep.train import run
+    from dmcep.train.recipe import Recipe
+
+    check_json_target(json)
+    settings = load_settings(Recipe, recipe)
+    if epochs:
+        settings = replace(settings, schedule=replace(settings.schedule, epochs=epochs))
+    history = run.train(open_dataset(data), out, settings, init, resume, device)
+    validated = [epoch for epoch in history if epoch.map50_95 is not None]
+    best = max(reversed(validated), key=lambda epoch: epoch.map50_95 or 0)
+    scores = f"mAP50 {best.map50:.3f}, mAP50-95 {best.map50_95:.3f}"
+    print(f"Wrote {out / run.BEST}: epoch {best.epoch}, val {scores}")
+    save_json(json, {"best": asdict(best), "epochs": [asdict(epoch) for epoch in history]})
+
+
+def compress(
+    checkpoint: Checkpoint,
+    data: Data,
+    out: Out,
+    max_drop: Annotated[
+        float | None, Option(min=-100, max=100, help="Points of mAP50-95 to spend. [default: 1]")
+    ] = None,
+    target: Annotated[
+        TargetName | None, Option(help="[default: tensorrt where there is a GPU, else cpu]")
+    ] = None,
+    minutes: Annotated[float | None, Option(min=0, help="The time budget. [default: 30]")] = None,
+    recipe: RecipeFile = None,
+    resume: Resume = False,
+    device: Device = None,
+    json: Json = None,
+) -> None:
+    """Find the fastest model within the accuracy budget, and write it as OUT/bundle."""
+    require_workstation()
+    from dmcep.compress import ladder
+    from dmcep.compress.recipe import CompressRecipe
+    from dmcep.core.config import load_settings
+    from dmcep.data.dataset import open_dataset
+
+    check_json_target(json)
+    settings = load_settings(CompressRecipe, recipe)
+    if max_drop is not None:
+        settings = replace(settings, budget=replace(settings.budget, max_drop=max_drop))
+    if minutes is not None:
+        settings = replace(settings, minutes=minutes)
+    if target:
+        settings = replace(settings, target=target.value)
+    figures = ladder.compress(checkpoint, open_dataset(data), out, settings, resume, device)
+    _finish_ladder(figures, out, json)
+
+
+def export(
+    checkpoint: Checkpoint,
+    out: Out,
+    precision: Annotated[
+        PrecisionName | None,
+        Option(help="[default: int8 if the checkpoint is calibrated, or fp32]"),
+    ] = None,
+    data: Annotated[
+        Path | None, Option(help="Calibrate on its train split; choose thresholds on its val.")
+    ] = None,
+    batch: Annotated[int, Option(min=1, max=64, help="Frames per call of the engine.")] = 1,
+) -> None:
+    """Write one bundle, with no search."""
+    require_workstation()
+    from dmcep.data.dataset import open_dataset
+    from dmcep.runtime.bundle import Bundle
+    from dmcep.workflows.exporting import export_bundle
+
+    dataset = open_dataset(data) if data else None
+    export_bundle(checkpoint, out, precision.value if precision else None, dataset, batch)
+    print(f"Wrote {out}")
+    for target, graph in Bundle(out).manifest.graphs.items():
+        scores = [f"{100 * each.map50_95:.1f} on {name}" for name, each in graph.measured.items()]
+        accuracy = f"val mAP50-95 {', '.join(scores)}" if scores else "accuracy not measured"
+        print(f"  {target}.onnx: {graph.precision.upper()}, {accuracy}")
+
+
+def _finish_ladder(ladder: dict[str, Any], out: Path, json: Path | None, *notes: str) -> None:
+    from dmcep.benchmarks import tables
+
+    for make in tables.class_table, tables.degraded_table, tables.step_table:
+        print_table(make(ladder))
+    where = f"Bundle: {out / 'bundle'}", f"Report: {out / 'report.html'}"
+    print(*tables.ladder_summary(ladder), *where, *notes, sep="\n")
+    save_json(json, ladder)
+    if ladder["result"]["breach"]:
+        raise Exit(1)

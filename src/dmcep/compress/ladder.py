@@ -1,0 +1,130 @@
+"""The main job: climb the ladder, and write the fastest model that holds the budget."""
+
+import copy
+import json
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dmcep.benchmarks.ladder_report import ladder_html
+from dmcep.benchmarks.timing import cpu_description
+from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.journal import FOLDER, Journal, holds_a_run
+from dmcep.compress.judge import Judge
+from dmcep.compress.outcome import result_summary, step_rows
+from dmcep.compress.pruning import Pruning
+from dmcep.compress.quantization import Quantization
+from dmcep.compress.recipe import CompressRecipe
+from dmcep.compress.steps import Step, StepTaker
+from dmcep.core.errors import DmcepError
+from dmcep.core.files import check_replaceable, sha256, write_atomic, write_json
+from dmcep.core.progress import log
+from dmcep.core.spec import Target
+from dmcep.data.dataset import Dataset
+from dmcep.data.frames import FrameSet
+from dmcep.export.trial import Trial
+from dmcep.export.writer import write_bundle
+from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
+from dmcep.model.device import pick_device
+from dmcep.model.network import Dmcep
+from dmcep.runtime.cuda import current_gpu
+
+_FILES = ("model.safetensors", "ladder.json", "report.html")
+_BUNDLES = ("bundle", "baseline")
+# Measuring the original is the unit in which the later work is forecast.
+_INT8_COST, _PUBLISHING_COST = 3, 5
+
+
+def compress(
+    checkpoint: Path,
+    dataset: Dataset,
+    out: Path,
+    recipe: CompressRecipe,
+    resume: bool = False,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Compress into `out`, and return the content of its ladder.json."""
+    start = time.monotonic()
+    _check_output(out, checkpoint)
+    original = load_checkpoint(checkpoint).to(pick_device(device))
+    original.int8 = None
+    target: Target = recipe.target or ("tensorrt" if torch.cuda.is_available() else "cpu")
+    dataset.check_names(original.spec.names)
+    # Every split is read now, so that a bad file stops the run before the long work.
+    splits = {name: FrameSet(dataset, name, original.spec.input) for name in dataset.folders}
+    provenance = {
+        "checkpoint": sha256(checkpoint.read_bytes()),
+        "data": dataset.fingerprint("train", "val"),
+    }
+    identity = {**provenance, "recipe or budget": json.dumps(asdict(recipe)), "target": target}
+    journal = Journal(out, identity, resume)
+    judge = Judge(original, splits["val"], target, recipe, COST_MODELS[target])
+    taker = StepTaker(judge, journal, provenance)
+    setup_s = journal.remember("setup", lambda: time.monotonic() - start)
+
+    first = taker.take("fold", None, "fp32", lambda _: (original, "the original"))
+    assert first is not None
+    publish_at_s = 60 * recipe.minutes - setup_s - _PUBLISHING_COST * taker.spent_s
+    pruning = Pruning(taker, splits["train"], publish_at_s - _INT8_COST * taker.spent_s)
+    minutes = min(recipe.minutes, pruning.forecast_s(first) / 60)
+    log.info("Compressing for %s. Expect up to about %.0f min.", target, max(minutes, 1))
+    pruned = pruning.climb(first)
+    final, int8 = Quantization(taker, splits["train"], publish_at_s).climb(pruned)
+
+    log.info("Measuring the result")
+    trials, model = _shipped(judge, final, int8)
+    split = "test" if "test" in splits else "val"
+    ladder = {
+        "format": 1,
+        "target": target,
+        "budget": asdict(recipe.budget),
+        "hardware": current_gpu().name
+        if final.figures.backend == "tensorrt"
+        else cpu_description(),
+        "synthetic": dataset.synthetic,
+        "steps": step_rows(taker.steps, final),
+        "result": result_summary(judge, final, trials[0], split, splits[split]),
+    }
+    # ladder.json goes first and comes last, so it never describes another run's bundle.
+    (out / "ladder.json").unlink(missing_ok=True)
+    write_bundle(out / "baseline", judge.baselines, provenance, measure="all")
+    write_bundle(out / "bundle", trials, provenance, measure="all")
+    save_checkpoint(model, out / "model.safetensors")
+    write_atomic(out / "report.html", ladder_html(ladder).encode())
+    write_json(out / "ladder.json", ladder)
+    return ladder
+
+
+def _shipped(judge: Judge, final: Step, int8: Step) -> tuple[list[Trial], Dmcep]:
+    """Both graphs from the same weights, each in the precision that suits it, and their model."""
+    model = final.model
+    if model.int8 is None:  # INT8 failed on the target, which says nothing of the other graph.
+        model = copy.deepcopy(model)
+        model.int8 = int8.model.int8
+    own = judge.trial(model, judge.target, final.figures.precision)
+    other = judge.baselines[1].graph.target
+    quantized, plain = (judge.trial(model, other, precision) for precision in ("int8", "fp16"))
+    figures = judge.figures(model, quantized, before_int8=False)
+    slower = other == "cpu" and figures.speedup < judge.speed(model, plain)[1]
+    if fault := figures.breach or ("is slower" if slower else None):
+        log.info("%s.onnx stays in float: in INT8 it %s", other, fault)
+    return [own, plain if fault else quantized], model
+
+
+def _check_output(out: Path, checkpoint: Path) -> None:
+    if out.is_file():
+        raise DmcepError(f"{out} is a file, but the output is a folder. Choose another --out.")
+    replaced = [out / name for name in (*_FILES, FOLDER)]
+    if any(checkpoint.resolve().is_relative_to(path.resolve()) for path in replaced):
+        raise DmcepError(f"{checkpoint} would be replaced by the result. Choose another --out.")
+    for name in _BUNDLES:
+        check_replaceable(out / name)
+    for path in replaced:
+        if path.exists() and not holds_a_run(out):
+            raise DmcepError(
+                f"{path} was not written by `dmcep compress`, and will not be replaced. "
+                "Move it away, or choose another --out."
+            )

@@ -1,0 +1,75 @@
+"""Steps 6 and 7 of the ladder: INT8, then QAT and float layers if it costs too much."""
+
+import copy
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from dmcep.compress.qat import adapted_to_int8
+from dmcep.compress.steps import Step, StepTaker
+from dmcep.data.frames import FrameSet
+from dmcep.export.calibration import calibrate
+from dmcep.model.network import Dmcep
+
+
+class Quantization:
+    def __init__(self, taker: StepTaker, train: FrameSet, until_s: float) -> None:
+        self.taker, self.judge, self.recipe = taker, taker.judge, taker.judge.recipe
+        self.train, self.until_s = train, until_s
+
+    def climb(self, start: Step) -> tuple[Step, Step]:
+        """The step to ship, and the best INT8 step, which the other graph may still use."""
+        best = self.taker.take("int8", start, "int8", partial(self._calibrated, start.model))
+        assert best is not None
+        for name, make in ("qat", self._trained), ("fallback", self._partly_float):
+            costly = best.figures.drop - start.figures.drop > self.recipe.budget.int8
+            # Float layers cost speed, so they are for a broken budget only.
+            needed = best.figures.breach or (costly and name == "qat")
+            if needed and self.taker.spent_s < self.until_s:
+                step = self.taker.take(name, best, "int8", partial(make, best))
+                best = min(
+                    best, step or best, key=lambda s: (bool(s.figures.breach), s.figures.drop)
+                )
+        return start if best.fault(start) else best, best
+
+    def _calibrated(self, model: Dmcep, _: Path) -> tuple[Dmcep, str]:
+        frames = self.train.balanced(self.recipe.calibration_frames)
+        result = copy.deepcopy(model)
+        result.int8 = calibrate(self.judge.traced(result), frames)
+        return result, f"{len(frames)} frames"
+
+    def _trained(self, step: Step, state_file: Path) -> tuple[Dmcep, str]:
+        schedule = self.recipe.qat
+        result = adapted_to_int8(step.model, self.judge.target, self.train, schedule, state_file)
+        return result, f"{schedule.epochs * schedule.steps_per_epoch} steps"
+
+    def _partly_float(self, step: Step, _: Path) -> tuple[Dmcep, str] | None:
+        """Return blocks to float, in the order of mAP won back, until the budget holds."""
+        judge, model, ranges = self.judge, copy.deepcopy(step.model), step.model.int8
+        assert ranges is not None
+        blocks: dict[str, list[str]] = defaultdict(list)
+        for name, _unit in model.convs():
+            if name not in ranges.float_layers:
+                blocks[_block_of(name)].append(name)
+
+        def set_float(chosen: list[str]) -> Dmcep:
+            layers = (name for block in chosen for name in blocks[block])
+            model.int8 = replace(ranges, float_layers=(*ranges.float_layers, *layers))
+            return model
+
+        def accuracy(block: str) -> float:
+            return judge.trial(set_float([block]), judge.target, "int8").validation.overall.map50_95
+
+        order = sorted(blocks, key=accuracy, reverse=True)
+        for count in range(1, len(order) // 2 + 1):
+            trial = judge.trial(set_float(order[:count]), judge.target, "int8")
+            if not judge.figures(model, trial, before_int8=False).breach:
+                return model, f"float: {', '.join(order[:count])}"
+        return None
+
+
+def _block_of(layer: str) -> str:
+    """Such as `backbones.depth.stem`, `smcfa` or `head.sides`."""
+    parts = layer.split(".")
+    return ".".join(parts[: {"backbones": 3, "head": 2}.get(parts[0], 1)])

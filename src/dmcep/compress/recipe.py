@@ -1,0 +1,50 @@
+"""Compression settings."""
+
+import math
+from dataclasses import dataclass
+
+from dmcep.compress.budget import Budget
+from dmcep.core.config import check_range
+from dmcep.core.spec import Target
+from dmcep.data.augment import Augmentation
+from dmcep.export.calibration import CALIBRATION_FRAMES
+from dmcep.train.recipe import Schedule
+
+_VIEWS = Augmentation(degraded=0.2)
+
+
+@dataclass(frozen=True)
+class CompressRecipe:
+    budget: Budget = Budget()
+    target: Target | None = None
+    """None means tensorrt where there is a GPU, and otherwise cpu."""
+    minutes: float = 30
+    """The time budget. Recovery is shortened, and rounds are dropped, to end within it."""
+    rounds: int = 2
+    """How many times to cut and recover. A round that fails makes the next cut half as deep."""
+    cut: float = 0.5
+    """The share of the remaining time that a round takes out of the channels."""
+    relu: bool = True
+    calibration_frames: int = CALIBRATION_FRAMES
+    degraded_frames: int = 100
+    """How many frames of the split are judged under each degradation."""
+    recovery: Schedule = Schedule(
+        epochs=16, steps_per_epoch=25, learning_rate=0.002, weight_decay=0.01, augment=_VIEWS
+    )
+    qat: Schedule = Schedule(
+        epochs=4,
+        steps_per_epoch=20,
+        batch=8,
+        learning_rate=5e-5,
+        weight_decay=0,
+        finish=1,
+        mixed_precision=False,
+        augment=_VIEWS,
+    )
+
+    def __post_init__(self) -> None:
+        check_range(self, 0, math.inf, "minutes", "rounds")
+        check_range(self, 0, 0.95, "cut")
+        check_range(self, 1, math.inf, "calibration_frames", "degraded_frames")
+        for schedule in self.recovery, self.qat:
+            check_range(schedule, 1, math.inf, "steps_per_epoch")

@@ -1,0 +1,84 @@
+"""The ladder's steps as they are taken: each is made, measured, stored, and never made twice."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from dmcep.compress.journal import Journal
+from dmcep.compress.judge import Figures, Judge
+from dmcep.core.progress import log
+from dmcep.core.spec import Precision
+from dmcep.export.writer import write_bundle
+from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
+from dmcep.model.network import Dmcep
+
+Maker = Callable[[Path], tuple[Dmcep, str] | None]
+"""Given a file for its training state: a model and what was done to it, or None if nothing was."""
+_LEAST_GAIN = 1.03
+
+
+@dataclass(frozen=True)
+class Step:
+    folder: Path
+    name: str
+    detail: str
+    model: Dmcep
+    figures: Figures
+    parent: "Step | None"
+
+    def fault(self, against: "Step") -> str | None:
+        """Why this step cannot take the place of `against`."""
+        pays = self.figures.speedup >= _LEAST_GAIN * against.figures.speedup
+        return self.figures.breach or (None if pays else "is no faster")
+
+    def lineage(self) -> list["Step"]:
+        return [*(self.parent.lineage() if self.parent else []), self]
+
+
+class StepTaker:
+    def __init__(self, judge: Judge, journal: Journal, provenance: dict[str, str]) -> None:
+        self.judge, self.journal, self.provenance = judge, journal, provenance
+        self.steps: list[Step] = []
+        self.spent_s = 0.0
+        self._tried = 0
+
+    def take(
+        self, name: str, parent: Step | None, precision: Precision, make: Maker
+    ) -> Step | None:
+        self._tried += 1
+        folder = self.journal.folder / f"{self._tried:02d}-{name}"
+
+        def work() -> dict[str, object]:
+            start = time.monotonic()
+            note = self._make_and_measure(folder, precision, make)
+            return {**note, "seconds": time.monotonic() - start}
+
+        note: dict = self.journal.remember(folder.name, work)
+        self.spent_s += note["seconds"]
+        (folder / "resume.safetensors").unlink(missing_ok=True)
+        if "figures" not in note:
+            return None
+        # From the file even when just made, so that a resumed run goes on from the same bits.
+        model = load_checkpoint(folder / "model.safetensors").to(self.judge.original.device)
+        step = Step(folder, name, note["detail"], model, Figures(**note["figures"]), parent)
+        self.steps.append(step)
+        figures = step.figures
+        outcome = f"{figures.speedup:.1f}x, mAP50-95 {100 * figures.map50_95:.1f}"
+        log.info("%s (%s): %s; %s", name, step.detail, outcome, figures.breach or "in budget")
+        return step
+
+    def _make_and_measure(
+        self, folder: Path, precision: Precision, make: Maker
+    ) -> dict[str, object]:
+        made = make(folder / "resume.safetensors")
+        if made is None:
+            return {}
+        (model, detail), judge = made, self.judge
+        unchanged = model is judge.original and precision == "fp32"
+        trials = judge.baselines if unchanged else judge.trials(model, precision)
+        figures = judge.figures(model, trials[0], before_int8=precision != "int8")
+        save_checkpoint(model, folder / "model.safetensors")
+        if not figures.breach:
+            write_bundle(folder / "bundle", trials, self.provenance, measure="first")
+        return {"detail": detail, "figures": asdict(figures)}

@@ -1,0 +1,46 @@
+"""The whole chain on rendered frames, in a few minutes."""
+
+import time
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from dmcep.compress.ladder import compress
+from dmcep.compress.recipe import CompressRecipe
+from dmcep.core.files import staged_folder
+from dmcep.core.progress import log
+from dmcep.data.dataset import open_dataset
+from dmcep.data.synth.write import write_track_set
+from dmcep.workflows.detection import detect_files, write_pictures
+from dmcep.workflows.detector import Detector
+
+CHECKPOINT = Path(str(files("dmcep") / "demo.safetensors"))
+_FRAMES = {"train": 320, "val": 120, "test": 160}
+"""More are held out than in 8:1:1, or chance alone would move mAP by about the budget."""
+_SEED = 2027
+_MINUTES = 4.3
+_PICTURES = 8
+
+
+def run_demo(out: Path) -> dict[str, Any]:
+    """Render `out/data`, compress the packaged checkpoint, and draw into `out/detections`."""
+    start = time.monotonic()
+    log.info("Rendering %d synthetic frames into %s", sum(_FRAMES.values()), out / "data")
+    write_track_set(out / "data", _FRAMES, _SEED, 640)
+    dataset = open_dataset(out / "data")
+    recipe = CompressRecipe(
+        minutes=max(_MINUTES - (time.monotonic() - start) / 60, 0),
+        target="cpu",  # Building an engine for each step would take longer than the demo.
+        rounds=1,
+        calibration_frames=32,
+        degraded_frames=30,
+    )
+    recipe = replace(recipe, recovery=replace(recipe.recovery, epochs=12))
+    ladder = compress(CHECKPOINT, dataset, out, recipe)
+
+    detector = Detector(out / "bundle", ladder["result"]["backend"])
+    samples = dataset.samples("test")[:_PICTURES]
+    with staged_folder(out / "detections") as folder:
+        write_pictures(folder, samples, list(detect_files(detector, samples)), detector.names)
+    return ladder

@@ -1,0 +1,48 @@
+"""One bundle from a checkpoint, with no search."""
+
+from pathlib import Path
+
+from dmcep.core.errors import DmcepError
+from dmcep.core.files import check_replaceable, sha256
+from dmcep.core.spec import TARGETS, Precision
+from dmcep.data.dataset import Dataset
+from dmcep.data.frames import FrameSet
+from dmcep.export.calibration import CALIBRATION_FRAMES, calibrate
+from dmcep.export.graphs import lower
+from dmcep.export.trace import trace
+from dmcep.export.trial import Trial
+from dmcep.export.writer import selftest_frames, write_bundle
+from dmcep.model.checkpoint import load_checkpoint
+
+
+def export_bundle(
+    checkpoint: Path,
+    out: Path,
+    precision: Precision | None,
+    dataset: Dataset | None,
+    batch: int = 1,
+) -> None:
+    """With `dataset`, thresholds are chosen and accuracy is measured on its `val`.
+
+    The default precision is INT8 for a checkpoint that holds a calibration, and otherwise FP32.
+    """
+    check_replaceable(out)
+    model = load_checkpoint(checkpoint)
+    spec, ranges, val = model.spec, model.int8, None
+    precision = precision or ("int8" if ranges else "fp32")
+    provenance = {"checkpoint": sha256(checkpoint.read_bytes())}
+    if dataset:
+        dataset.check_names(spec.names)
+        val = FrameSet(dataset, "val", spec.input)
+        provenance["data"] = dataset.fingerprint("train", "val")
+    if precision == "int8" and ranges is None and dataset is None:
+        raise DmcepError(f"{checkpoint} holds no INT8 calibration. Add --data with track frames.")
+    single = trace(model)
+    if precision == "int8" and ranges is None and dataset:
+        frames = FrameSet(dataset, "train", spec.input).balanced(CALIBRATION_FRAMES)
+        ranges = calibrate(single, frames)
+    traced = {"cpu": single, "tensorrt": single if batch == 1 else trace(model, batch)}
+    selftest = selftest_frames(spec.input, val)
+    graphs = [lower(traced[target], target, precision, ranges) for target in TARGETS]
+    trials = [Trial(graph, spec, selftest, val) for graph in graphs]
+    write_bundle(out, trials, provenance, measure="all" if val else "none")

@@ -1,6 +1,5 @@
 """The one evaluator. It takes any detector."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 from dmcep.benchmarks.matching import ClassMatches, match
 from dmcep.core.boxes import Labels
 from dmcep.core.errors import DmcepError
+from dmcep.core.parallel import batched
 from dmcep.core.preprocess import Frame
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.runtime.postprocess import Detections
@@ -73,8 +73,7 @@ def evaluate(detector: Pipeline, frames: Iterable[tuple[Frame, Labels]]) -> Eval
     """Score `detector` on prepared frames, whose labels are in the network's pixels."""
     detections: list[Detections] = []
     labels: list[Labels] = []
-    remaining = iter(frames)
-    while batch := list(itertools.islice(remaining, detector.backend.batch)):
+    for batch in batched(frames, detector.backend.batch):
         detections += detector.detect_prepared([frame for frame, _ in batch], SCORE_FLOOR)
         labels += [truth for _, truth in batch]
     if not any(len(truth.classes) for truth in labels):

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+_LEAST_OBJECTS = 300
+"""With fewer, one point can be lost without a single object showing it."""
+
 
 @dataclass(frozen=True)
 class Table:
@@ -105,8 +108,15 @@ def ladder_summary(ladder: dict[str, Any]) -> list[str]:
     unsure = sum(each["verdict"].startswith("too few") for each in result["classes"].values())
     if result["breach"]:
         return [*lines, f"OVER BUDGET on {result['split']}: {result['breach']}."]
+    objects = sum(each["objects"] for each in result["classes"].values())
+    if objects < _LEAST_OBJECTS or result["drop"]["interval95"][1] > budget:
+        verdict = (
+            f"The estimate is within the budget of {budget:g}, but this split cannot prove it."
+        )
+    else:
+        verdict = f"Within the budget of {budget:g} overall."
     caveat = f" {unsure} of {len(result['classes'])} classes have too few examples to tell."
-    return [*lines, f"Within the budget of {budget:g} overall.{caveat * bool(unsure)}"]
+    return [*lines, verdict + caveat * bool(unsure)]
 
 
 def bench_table(figures: dict[str, Any]) -> Table:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dmcep.cli import data, models, workstation
+from dmcep.cli import data, models, target, workstation
 from dmcep.cli.output import show_log
 from dmcep.core.errors import DmcepError
 
@@ -23,10 +23,12 @@ for command in (
     workstation.train,
     workstation.compress,
     workstation.export,
-    models.build,
+    target.build,
+    target.profile,
     models.detect,
     models.eval,
     models.bench,
+    target.doctor,
 ):
     app.command()(command)
 

@@ -6,25 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dmcep.cli.options import BackendName, BundlePath, Data, Json, Model, Split, Threads
+from dmcep.cli.options import BackendName, Data, Json, Model, Split, Threads
 from dmcep.cli.output import check_json_target, print_table, save_json
 
 Confidence = Annotated[float | None, Option(help="One threshold, in place of each class's own.")]
-
-
-def build(
-    bundle: BundlePath,
-    config: Annotated[Path | None, Option(help="Build settings; see the export folder.")] = None,
-) -> None:
-    """Build and self-test the TensorRT engine for this machine."""
-    from dmcep.core.config import load_settings
-    from dmcep.runtime.bundle import Bundle
-    from dmcep.runtime.engine_build import BuildSettings
-    from dmcep.workflows.building import build_engine
-
-    plan, tested = build_engine(Bundle(bundle), load_settings(BuildSettings, config))
-    print(f"Built {plan}")
-    print("It passed the self-test." if tested else "It was NOT self-tested: there is no GPU here.")
 
 
 def detect(

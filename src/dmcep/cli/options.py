@@ -18,5 +18,8 @@ Json = Annotated[Path | None, Option("--json", help="Write the figures to this f
 Threads = Annotated[int | None, Option(min=1, help="CPU threads. [default: all cores]")]
 BackendName = Annotated[
     str | None,
-    Option(help="tensorrt, openvino, onnxruntime or tensorrt-simulated; torch for a checkpoint."),
+    Option(
+        help="For a bundle: tensorrt, openvino, onnxruntime or tensorrt-simulated. "
+        "For a checkpoint: torch or torch-tensorrt."
+    ),
 ]

@@ -46,7 +46,7 @@ def print_table(table: "Table") -> None:
 def check_json_target(path: Path | None) -> None:
     """Refuse, before the work, a --json that would replace a file of another kind."""
     if path and path.exists() and (path.is_dir() or path.suffix.lower() != ".json"):
-        raise DmcepError(f"{path} exists and is not a .json file. Give --json another name.")
+        raise DmcepError(f"{path} exists and is not a .json file. Choose another name.")
 
 
 def save_json(path: Path | None, figures: Any) -> None:

@@ -73,6 +73,7 @@ def compress(
         TargetName | None, Option(help="[default: tensorrt where there is a GPU, else cpu]")
     ] = None,
     minutes: Annotated[float | None, Option(min=0, help="The time budget. [default: 30]")] = None,
+    costs: Annotated[Path | None, Option(help="The target's times, from `dmcep profile`.")] = None,
     recipe: RecipeFile = None,
     resume: Resume = False,
     device: Device = None,
@@ -93,7 +94,7 @@ def compress(
         settings = replace(settings, minutes=minutes)
     if target:
         settings = replace(settings, target=target.value)
-    figures = ladder.compress(checkpoint, open_dataset(data), out, settings, resume, device)
+    figures = ladder.compress(checkpoint, open_dataset(data), out, settings, resume, device, costs)
     _finish_ladder(figures, out, json)
 
 

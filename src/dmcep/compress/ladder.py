@@ -18,7 +18,7 @@ from dmcep.compress.outcome import result_summary, step_rows
 from dmcep.compress.pruning import Pruning
 from dmcep.compress.quantization import Quantization
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.compress.steps import Step, StepTaker
+from dmcep.compress.steps import Made, Step, StepTaker, steps_taken
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256, write_atomic, write_json
 from dmcep.core.progress import log
@@ -31,6 +31,7 @@ from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.device import pick_device
 from dmcep.model.network import Dmcep
 from dmcep.runtime.cuda import current_gpu
+from dmcep.runtime.profile import read_profile
 
 _FILES = ("model.safetensors", "ladder.json", "report.html")
 _BUNDLES = ("bundle", "baseline")
@@ -45,6 +46,7 @@ def compress(
     recipe: CompressRecipe,
     resume: bool = False,
     device: str | None = None,
+    costs_file: Path | None = None,
 ) -> dict[str, Any]:
     """Compress into `out`, and return the content of its ladder.json."""
     start = time.monotonic()
@@ -60,12 +62,16 @@ def compress(
         "data": dataset.fingerprint("train", "val"),
     }
     identity = {**provenance, "recipe or budget": json.dumps(asdict(recipe)), "target": target}
+    costs = COST_MODELS[target]
+    if costs_file:
+        costs = costs.fitted(original, read_profile(costs_file, provenance["checkpoint"]))
+    identity["--costs"] = json.dumps(costs.module_factors)
     journal = Journal(out, identity, resume)
-    judge = Judge(original, splits["val"], target, recipe, COST_MODELS[target])
+    judge = Judge(original, splits["val"], target, recipe, costs)
     taker = StepTaker(judge, journal, provenance)
     setup_s = journal.remember("setup", lambda: time.monotonic() - start)
 
-    first = taker.take("fold", None, "fp32", lambda _: (original, "the original"))
+    first = taker.take("fold", None, "fp32", lambda _: Made(original, "the original"))
     assert first is not None
     publish_at_s = 60 * recipe.minutes - setup_s - _PUBLISHING_COST * taker.spent_s
     pruning = Pruning(taker, splits["train"], publish_at_s - _INT8_COST * taker.spent_s)
@@ -91,7 +97,7 @@ def compress(
     # ladder.json goes first and comes last, so it never describes another run's bundle.
     (out / "ladder.json").unlink(missing_ok=True)
     write_bundle(out / "baseline", judge.baselines, provenance, measure="all")
-    write_bundle(out / "bundle", trials, provenance, measure="all")
+    write_bundle(out / "bundle", trials, provenance | steps_taken(final), measure="all")
     save_checkpoint(model, out / "model.safetensors")
     write_atomic(out / "report.html", ladder_html(ladder).encode())
     write_json(out / "ladder.json", ladder)

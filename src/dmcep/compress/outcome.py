@@ -23,6 +23,7 @@ def step_rows(steps: list[Step], final: Step) -> list[dict[str, Any]]:
             {
                 "step": step.name,
                 "detail": step.detail,
+                "training_steps": step.training_steps,
                 "kept": step.folder in kept,
                 "reason": None if step.folder in kept else undone or "was not built on",
                 **asdict(step.figures),

@@ -13,7 +13,7 @@ from dmcep.benchmarks.thresholds import with_chosen_thresholds
 from dmcep.compress import branches, slim
 from dmcep.compress.channels import with_fewer_channels
 from dmcep.compress.recover import epoch_seconds, recovered, with_relu
-from dmcep.compress.steps import Maker, Step, StepTaker
+from dmcep.compress.steps import Made, Maker, Step, StepTaker
 from dmcep.compress.unit_times import estimated_unit_ms, timed_unit_ms
 from dmcep.core.preprocess import Frame
 from dmcep.core.progress import log
@@ -89,17 +89,17 @@ class Pruning:
             step = self._take("branches", step, partial(self._branches, step.model, depth)) or step
         return self._take("channels", step, partial(self._channels, step.model, depth)) or step
 
-    def _constant_weights(self, model: Dmcep, _: Path) -> tuple[Dmcep, str]:
-        return slim.with_constant_weights(model, self._fitting), "constant fusion weights"
+    def _constant_weights(self, model: Dmcep, _: Path) -> Made:
+        return Made(slim.with_constant_weights(model, self._fitting), "constant fusion weights")
 
-    def _pooled_weights(self, model: Dmcep, _: Path) -> tuple[Dmcep, str]:
+    def _pooled_weights(self, model: Dmcep, _: Path) -> Made:
         rng = np.random.default_rng(self.recipe.recovery.seed)
         bad = [
             each(frame, rng) for each in degradations(self.train.spec) for frame in self._fitting
         ]
-        return slim.with_pooled_weights(model, self._fitting + bad), "pooled fusion weights"
+        return Made(slim.with_pooled_weights(model, self._fitting + bad), "pooled fusion weights")
 
-    def _free_branches(self, model: Dmcep, _: Path) -> tuple[Dmcep, str] | None:
+    def _free_branches(self, model: Dmcep, _: Path) -> Made | None:
         """As many of the ranked cuts as the budget bears with no recovery, judged in PyTorch."""
         pruner = branches.BranchPruner(model, self._fitting)
         cuts, budget = pruner.rank(self._unit_ms), self.recipe.budget
@@ -111,28 +111,29 @@ class Pruning:
 
         count = bisect.bisect_left(range(1, len(cuts) + 1), True, key=breaks_budget)
         pruned = pruner.apply(cuts[:count])
-        return (pruned, branches.describe(pruned)) if count else None
+        return Made(pruned, branches.describe(pruned)) if count else None
 
-    def _branches(self, model: Dmcep, depth: float, _: Path) -> tuple[Dmcep, str]:
+    def _branches(self, model: Dmcep, depth: float, _: Path) -> Made:
         pruner = branches.BranchPruner(model, self._fitting)
         cuts = pruner.rank(self._unit_ms)
         gained_ms = np.cumsum([cut.gained_ms for cut in cuts])
         pruned = pruner.apply(cuts[: 1 + np.searchsorted(gained_ms, depth * gained_ms[-1])])
-        return pruned, branches.describe(pruned)
+        return Made(pruned, branches.describe(pruned))
 
-    def _channels(self, model: Dmcep, depth: float, _: Path) -> tuple[Dmcep, str] | None:
+    def _channels(self, model: Dmcep, depth: float, _: Path) -> Made | None:
         share, costs = (1 - self.recipe.cut) ** depth, self.judge.costs
         pruned = with_fewer_channels(model, share, costs, self.train, self.recipe.recovery)
         left = gflops(pruned) / gflops(model)
-        return (pruned, f"{left:.0%} of the work left") if left < 1 else None
+        return Made(pruned, f"{left:.0%} of the work left") if left < 1 else None
 
-    def _recover(self, step: Step, relu: bool, number: int, state_file: Path) -> tuple[Dmcep, str]:
+    def _recover(self, step: Step, relu: bool, number: int, state_file: Path) -> Made:
         student, schedule = (
             with_relu(step.model) if relu else step.model,
             self._affordable(step, number),
         )
-        detail = f"{schedule.epochs * schedule.steps_per_epoch} steps" + ", ReLU" * relu
-        return recovered(student, self.teacher, self.train, schedule, state_file), detail
+        steps = schedule.epochs * schedule.steps_per_epoch
+        result = recovered(student, self.teacher, self.train, schedule, state_file)
+        return Made(result, f"{steps} steps{', ReLU' * relu}", steps)
 
     def _affordable(self, step: Step, number: int) -> Schedule:
         """Round `number`'s recovery of `step`, shortened to what the time budget has left."""
@@ -152,7 +153,7 @@ class Pruning:
     @cached_property
     def _unit_ms(self) -> dict[str, float]:
         judge = self.judge
-        if judge.target == "cpu":
+        if judge.target == "cpu" and not judge.costs.module_factors:
             measure = partial(timed_unit_ms, judge.original, judge.original_graph)
         else:
             measure = partial(estimated_unit_ms, judge.original, judge.costs)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from dmcep.compress.qat import adapted_to_int8
-from dmcep.compress.steps import Step, StepTaker
+from dmcep.compress.steps import Made, Step, StepTaker
 from dmcep.data.frames import FrameSet
 from dmcep.export.calibration import calibrate
 from dmcep.model.network import Dmcep
@@ -33,18 +33,19 @@ class Quantization:
                 )
         return start if best.fault(start) else best, best
 
-    def _calibrated(self, model: Dmcep, _: Path) -> tuple[Dmcep, str]:
+    def _calibrated(self, model: Dmcep, _: Path) -> Made:
         frames = self.train.balanced(self.recipe.calibration_frames)
         result = copy.deepcopy(model)
         result.int8 = calibrate(self.judge.traced(result), frames)
-        return result, f"{len(frames)} frames"
+        return Made(result, f"{len(frames)} frames")
 
-    def _trained(self, step: Step, state_file: Path) -> tuple[Dmcep, str]:
+    def _trained(self, step: Step, state_file: Path) -> Made:
         schedule = self.recipe.qat
         result = adapted_to_int8(step.model, self.judge.target, self.train, schedule, state_file)
-        return result, f"{schedule.epochs * schedule.steps_per_epoch} steps"
+        steps = schedule.epochs * schedule.steps_per_epoch
+        return Made(result, f"{steps} steps", steps)
 
-    def _partly_float(self, step: Step, _: Path) -> tuple[Dmcep, str] | None:
+    def _partly_float(self, step: Step, _: Path) -> Made | None:
         """Return blocks to float, in the order of mAP won back, until the budget holds."""
         judge, model, ranges = self.judge, copy.deepcopy(step.model), step.model.int8
         assert ranges is not None
@@ -65,7 +66,7 @@ class Quantization:
         for count in range(1, len(order) // 2 + 1):
             trial = judge.trial(set_float(order[:count]), judge.target, "int8")
             if not judge.figures(model, trial, before_int8=False).breach:
-                return model, f"float: {', '.join(order[:count])}"
+                return Made(model, f"float: {', '.join(order[:count])}")
         return None
 
 

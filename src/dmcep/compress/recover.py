@@ -27,7 +27,7 @@ def with_relu(model: Dmcep) -> Dmcep:
 
 
 def recovered(
-    model: Dmcep, teacher: Dmcep, frames: FrameSet, schedule: Schedule, state_file: Path
+    model: Dmcep, teacher: Dmcep | None, frames: FrameSet, schedule: Schedule, state_file: Path
 ) -> Dmcep:
     """`model` after distillation. A run that was killed goes on from `state_file`."""
     trainer = Trainer(model, frames, schedule, teacher)

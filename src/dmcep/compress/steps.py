@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from dmcep.compress.journal import Journal
 from dmcep.compress.judge import Figures, Judge
@@ -13,9 +14,17 @@ from dmcep.export.writer import write_bundle
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.network import Dmcep
 
-Maker = Callable[[Path], tuple[Dmcep, str] | None]
-"""Given a file for its training state: a model and what was done to it, or None if nothing was."""
 _LEAST_GAIN = 1.03
+
+
+class Made(NamedTuple):
+    model: Dmcep
+    detail: str
+    training_steps: int = 0
+
+
+Maker = Callable[[Path], Made | None]
+"""Makes a step's model, given a file for its training state. None if there was nothing to do."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,7 @@ class Step:
     folder: Path
     name: str
     detail: str
+    training_steps: int
     model: Dmcep
     figures: Figures
     parent: "Step | None"
@@ -34,6 +44,12 @@ class Step:
 
     def lineage(self) -> list["Step"]:
         return [*(self.parent.lineage() if self.parent else []), self]
+
+
+def steps_taken(final: Step) -> dict[str, str]:
+    """For a bundle's provenance. Only the unchanged original has no `steps`."""
+    names = [step.folder.name for step in final.lineage()[1:]]
+    return {"steps": ", ".join(names)} if names else {}
 
 
 class StepTaker:
@@ -61,9 +77,9 @@ class StepTaker:
             return None
         # From the file even when just made, so that a resumed run goes on from the same bits.
         model = load_checkpoint(folder / "model.safetensors").to(self.judge.original.device)
-        step = Step(folder, name, note["detail"], model, Figures(**note["figures"]), parent)
+        figures = Figures(**note["figures"])
+        step = Step(folder, name, note["detail"], note["training_steps"], model, figures, parent)
         self.steps.append(step)
-        figures = step.figures
         outcome = f"{figures.speedup:.1f}x, mAP50-95 {100 * figures.map50_95:.1f}"
         log.info("%s (%s): %s; %s", name, step.detail, outcome, figures.breach or "in budget")
         return step
@@ -74,11 +90,16 @@ class StepTaker:
         made = make(folder / "resume.safetensors")
         if made is None:
             return {}
-        (model, detail), judge = made, self.judge
+        model, judge = made.model, self.judge
         unchanged = model is judge.original and precision == "fp32"
         trials = judge.baselines if unchanged else judge.trials(model, precision)
         figures = judge.figures(model, trials[0], before_int8=precision != "int8")
         save_checkpoint(model, folder / "model.safetensors")
         if not figures.breach:
-            write_bundle(folder / "bundle", trials, self.provenance, measure="first")
-        return {"detail": detail, "figures": asdict(figures)}
+            provenance = self.provenance if unchanged else self.provenance | {"steps": folder.name}
+            write_bundle(folder / "bundle", trials, provenance, measure="first")
+        return {
+            "detail": made.detail,
+            "training_steps": made.training_steps,
+            "figures": asdict(figures),
+        }

@@ -33,31 +33,16 @@ class Surgeon:
     def __init__(self, model: Dmcep) -> None:
         self._units = dict(model.convs())
         self._names = {unit.conv: name for name, unit in self._units.items()}
-        weights: list[Tensor] = []
-
-        def set_aside(_: nn.Module, __: object, output: Tensor) -> Tensor:
-            # Traced as it is, multiplying by the weights would tie every channel to those two.
-            weights.append(output)
-            return torch.ones_like(output)
-
-        def run(network: Dmcep, inputs: list[Tensor]) -> list[Tensor]:
-            return [*network(*inputs), *weights]
-
-        planes = (model.spec.input.channels, 2)
-        inputs = [
-            torch.zeros(1, n, _TRACED_SIDE, _TRACED_SIDE, device=model.device) for n in planes
-        ]
-        branches = filter(None, (fusion.weights for fusion in weighted_fusions(model)))
-        with hooked(branches, set_aside), torch.enable_grad():
+        with torch.enable_grad():
             self._graph = torch_pruning.DependencyGraph().build_dependency(
-                model.eval(), inputs, forward_fn=run, verbose=False
+                model.eval(), tracing_inputs(model), forward_fn=traced_forward, verbose=False
             )
 
     def prunable(self) -> Iterator[tuple[str, list[Member]]]:
         """Each layer whose channels can go, with the convolutions that shrink with it."""
         covered: set[str] = set()
         for name, unit in self._units.items():
-            if name not in covered and not _has_fixed_outputs(name, unit):
+            if name not in covered and not has_fixed_outputs(name, unit):
                 members = self._members(name)
                 covered.update(member.name for member in members if member.writes)
                 yield name, members
@@ -83,6 +68,26 @@ class Surgeon:
         )
 
 
-def _has_fixed_outputs(name: str, unit: Conv) -> bool:
+def tracing_inputs(model: Dmcep) -> list[Tensor]:
+    planes = (model.spec.input.channels, 2)
+    return [torch.zeros(1, n, _TRACED_SIDE, _TRACED_SIDE, device=model.device) for n in planes]
+
+
+def traced_forward(model: Dmcep, inputs: list[Tensor]) -> list[Tensor]:
+    """A forward pass for Torch-Pruning, in which the fusion weights are outputs, not factors.
+
+    Multiplying by them would tie every fused channel to those two, and silently stop its pruning.
+    """
+    weights: list[Tensor] = []
+
+    def set_aside(_: nn.Module, __: object, output: Tensor) -> Tensor:
+        weights.append(output)
+        return torch.ones_like(output)
+
+    with hooked(filter(None, (fusion.weights for fusion in weighted_fusions(model))), set_aside):
+        return [*model(*inputs), *weights]
+
+
+def has_fixed_outputs(name: str, unit: Conv) -> bool:
     """Logits and fusion weights mean something, and a depthwise layer follows its input."""
     return unit.activation == "none" or name.endswith((".score", ".predict"))

@@ -15,6 +15,7 @@ Feed = dict[str, np.ndarray]
 
 DEPTH_LIMIT = 2.0
 """Levelled depth is clipped here, so that one wild reading cannot swamp a frame."""
+_MOST_HALVINGS = 3
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,12 @@ def depth_kind(depth: np.ndarray) -> Literal["uint16", "float"]:
 
 def resize_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Depth as float32 at `size` (width, height). Holes become NaN, and do not bleed."""
-    values = depth.astype(np.float32)
     if depth.dtype.kind == "f":
-        np.nan_to_num(values, copy=False, posinf=0, neginf=0)
-    weight = (values != 0).astype(np.float32)
-    return divide_out_holes(_resize(values, size), _resize(weight, size))
+        depth = np.where(np.isfinite(depth), depth, 0).astype(np.float32, copy=False)
+    # In bytes, a weight of 64 can be halved three times with no rounding.
+    valid = (depth != 0).view(np.uint8) * np.uint8(4**_MOST_HALVINGS)
+    values, weight = (_halved(each, size).astype(np.float32) for each in (depth, valid))
+    return divide_out_holes(_resize(values, size), _resize(weight, size) / 4**_MOST_HALVINGS)
 
 
 def level_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -120,11 +122,21 @@ def _prepare_image(image: np.ndarray, size: tuple[int, int], channels: int) -> n
             f"is {image.dtype} with shape {image.shape}, not an 8-bit gray or colour picture. "
             "Save it with 8 bits, and check that image and depth are not swapped.",
         )
-    small = np.atleast_3d(_resize(image, size))[..., :3]
+    small = np.atleast_3d(_resize(_halved(image, size), size))[..., :3]
     if small.shape[2] != channels:
         code = cv2.COLOR_BGR2GRAY if channels == 1 else cv2.COLOR_GRAY2BGR
         small = np.atleast_3d(cv2.cvtColor(small, code))
     return small
+
+
+def _halved(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Most of the way down to `size`. OpenCV halves many times faster than it scales freely."""
+    for _ in range(_MOST_HALVINGS):
+        height, width = pixels.shape[:2]
+        if width % 2 or height % 2 or width < 3 * size[0] or height < 3 * size[1]:
+            break
+        pixels = _resize(pixels, (width // 2, height // 2))
+    return pixels
 
 
 def _resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:

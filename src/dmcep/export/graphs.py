@@ -15,6 +15,8 @@ class Graph:
     target: Target
     precision: Precision
     content: bytes
+    float_layers: tuple[str, ...] = ()
+    """In an INT8 graph, the convolutions that are not INT8."""
 
 
 def lower(
@@ -28,4 +30,5 @@ def lower(
         traced = to_half(traced)
     elif precision == "fp16":
         precision = "fp32"
-    return Graph(target, precision, traced.SerializeToString())
+    float_layers = ranges.float_layers if ranges and precision == "int8" else ()
+    return Graph(target, precision, traced.SerializeToString(), float_layers)

@@ -48,4 +48,17 @@ def trace(model: Dmcep, batch: int = 1) -> onnx.ModelProto:
             constants[node.output[0]] = node.attribute[0].t
             node.attribute[0].t.name = node.output[0]
     nodes = [node for node in simplified.graph.node if node.op_type != "Constant"]
+    _name_tensors_after_layers(nodes)
     return rebuilt(simplified, nodes, constants)
+
+
+def _name_tensors_after_layers(nodes: list[onnx.NodeProto]) -> None:
+    """Runtimes name a fused node after its output, and a profile must lead back to the layer."""
+    names: dict[str, str] = {}
+    for node in nodes:
+        if node.op_type == "Conv":
+            names[node.output[0]] = f"{node.name}/sum"
+        elif node.op_type == "Relu" and node.input[0] in names:
+            names[node.output[0]] = f"{names[node.input[0]]}/relu"
+        for tensors in node.input, node.output:
+            tensors[:] = [names.get(tensor, tensor) for tensor in tensors]

@@ -71,6 +71,7 @@ class Trial:
             observe(reference, self.selftest),
             {name: self._measured(name) for name in measure},
             reference.batch,
+            self.graph.float_layers,
         )
 
     def _measured(self, backend: str) -> Measured:

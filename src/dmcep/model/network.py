@@ -1,6 +1,7 @@
 """DMCEP: a backbone per stream, DWMFF and SMCFA at three levels, a neck and a head."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -42,8 +43,12 @@ class Dmcep(nn.Module):
 
     def fused(self, image: Tensor, depth: Tensor | None = None) -> list[Tensor]:
         """Each level's features after fusion."""
-        inputs = {"image": image.float() * (1 / 255), "depth": depth}
-        streams = [backbone(inputs[name]) for name, backbone in self.backbones.items()]
+        dtype = next(self.parameters()).dtype
+        inputs = {"image": image.to(dtype) * (1 / 255), "depth": depth}
+        streams = [
+            backbone(cast(Tensor, inputs[name]).to(dtype))
+            for name, backbone in self.backbones.items()
+        ]
         return [fuse(*pair) for fuse, *pair in zip(self.dwmff, *streams, strict=True)]
 
     def convs(self) -> Iterator[tuple[str, Conv]]:

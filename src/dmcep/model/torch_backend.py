@@ -1,11 +1,9 @@
-"""Runs a network in PyTorch."""
+"""Runs a network in plain PyTorch, in FP32, on whichever device it is."""
 
 import numpy as np
 import torch
 
-from dmcep.core.errors import DmcepError
 from dmcep.core.preprocess import Feed
-from dmcep.model.device import pick_device
 from dmcep.model.fold import folded
 from dmcep.model.network import Decoded, Dmcep
 from dmcep.runtime.pipeline import Pipeline
@@ -14,6 +12,7 @@ from dmcep.runtime.pipeline import Pipeline
 class TorchBackend:
     name = "torch"
     batch = 8
+    lanes = 1
 
     def __init__(self, model: Dmcep) -> None:
         self._model = Decoded(folded(model)).eval()
@@ -27,14 +26,3 @@ class TorchBackend:
 
 def torch_pipeline(model: Dmcep) -> Pipeline:
     return Pipeline(TorchBackend(model), model.spec.names, model.spec.input)
-
-
-def open_torch_backend(model: Dmcep, name: str, threads: int | None) -> TorchBackend:
-    """A checkpoint's float weights, on a GPU if there is one."""
-    if name != TorchBackend.name:
-        raise DmcepError(
-            f"A checkpoint runs on torch, not on {name!r}. Make a bundle with `dmcep export`."
-        )
-    if threads:
-        torch.set_num_threads(threads)
-    return TorchBackend(model.to(pick_device()))

@@ -45,6 +45,7 @@ class GraphEntry:
     """What the graph finds in each self-test frame."""
     measured: dict[str, Measured] = field(default_factory=dict)
     batch: int = 1
+    float_layers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ def open_session(
     threads: int | None = None,
     *,
     integer_kernels: bool = True,
-    optimized_copy: Path | None = None,
+    diagnostics: Path | None = None,
 ) -> onnxruntime.InferenceSession:
-    """A session for `graph`. `optimized_copy` receives the graph as it is run, after fusion.
+    """A session for `graph`. The folder `diagnostics` receives the fused graph and a profile.
 
     Without `integer_kernels`, Q/DQ pairs are computed as written, as the TensorRT graph needs.
     """
@@ -26,8 +26,9 @@ def open_session(
     # Between frames the cores are needed for decoding and resizing.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.disable_quant_qdq", "0" if integer_kernels else "1")
-    if optimized_copy:
-        options.optimized_model_filepath = str(optimized_copy)
+    if diagnostics:
+        options.optimized_model_filepath = str(diagnostics / "fused.onnx")
+        options.enable_profiling, options.profile_file_prefix = True, str(diagnostics / "profile")
     return onnxruntime.InferenceSession(
         graph,
         options,
@@ -39,6 +40,7 @@ def open_session(
 
 class OnnxRuntimeBackend:
     name = "onnxruntime"
+    lanes = 1
 
     def __init__(
         self, graph: bytes, threads: int | None = None, integer_kernels: bool = True

@@ -23,9 +23,10 @@ def import_openvino() -> ModuleType:
 
 class OpenVinoBackend:
     name = "openvino"
-    batch = 1
+    batch = lanes = 1
 
-    def __init__(self, graph: bytes, threads: int | None = None) -> None:
+    def __init__(self, graph: object, threads: int | None = None) -> None:
+        """`graph` is the content of an ONNX file, or an OpenVINO model."""
         core = import_openvino().Core()
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
@@ -34,7 +35,8 @@ class OpenVinoBackend:
             "INFERENCE_PRECISION_HINT": "f32",
             "ENABLE_CPU_PINNING": False,
         }
-        compiled = core.compile_model(core.read_model(graph), "CPU", settings)
+        model = core.read_model(graph) if isinstance(graph, bytes) else graph
+        compiled = core.compile_model(model, "CPU", settings)
         self._inputs = [port.any_name for port in compiled.inputs]
         self._request = compiled.create_infer_request()
         self._in_use = threading.Lock()

@@ -1,7 +1,6 @@
 """Runs a TensorRT engine, without torch."""
 
 import ctypes
-import threading
 import weakref
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,11 @@ import numpy as np
 from dmcep.core.errors import DmcepError
 from dmcep.core.preprocess import Feed
 from dmcep.runtime import cuda
+from dmcep.runtime.lanes import Lanes
 from dmcep.runtime.tensorrt_api import logger, tensorrt
 
-_LANES = 2
 
-
-class TensorRtBackend:
-    """Two threads may call it at once: one's copies then overlap with the other's compute."""
-
+class TensorRtBackend(Lanes):
     name = "tensorrt"
 
     def __init__(self, plan: Path) -> None:
@@ -31,16 +27,7 @@ class TensorRtBackend:
                 "is short. Delete that file, and run `dmcep build` on this machine."
             )
         self.batch = self.engine.get_tensor_shape("boxes")[0]
-        self._idle = [Lane(self.engine) for _ in range(_LANES)]
-        self._available = threading.Semaphore(_LANES)
-
-    def __call__(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
-        with self._available:
-            lane = self._idle.pop()
-            try:
-                return lane.run(feed)
-            finally:
-                self._idle.append(lane)
+        super().__init__(lambda: Lane(self.engine).run)
 
 
 class Lane:

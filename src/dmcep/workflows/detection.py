@@ -10,9 +10,8 @@ import numpy as np
 from dmcep.core.errors import DmcepError
 from dmcep.core.images import encode, read_pixels
 from dmcep.core.parallel import ordered_map
-from dmcep.core.preprocess import Frame, prepare
 from dmcep.data.dataset import Sample, pair_folder, partners
-from dmcep.runtime.pipeline import Pipeline
+from dmcep.runtime.pipeline import Pipeline, Prepared
 from dmcep.runtime.postprocess import Detections
 
 _LEAST_DRAWN_SIDE = 800
@@ -40,14 +39,11 @@ def find_samples(paths: Sequence[Path], depth: Path | None) -> list[Sample]:
 def detect_files(detector: Pipeline, samples: Sequence[Sample]) -> Iterator[Detections]:
     """Each sample's detections in order, while later files are decoded."""
 
-    def load(sample: Sample) -> tuple[Frame, tuple[int, ...]]:
+    def load(sample: Sample) -> Prepared:
         with sample.naming_files():
-            image, depth = sample.read(detector.spec.depth is not None)
-            return prepare(detector.spec, image, depth), image.shape
+            return detector.prepare(sample.read(detector.spec.depth is not None))
 
-    for frame, shape in ordered_map(load, samples):
-        (found,) = detector.detect_prepared([frame])
-        yield found.scaled(shape[1] / detector.spec.width, shape[0] / detector.spec.height)
+    return detector.stream_from(load, samples)
 
 
 def to_json(sample: Sample, found: Detections, names: Sequence[str]) -> dict[str, Any]:

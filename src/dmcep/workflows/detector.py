@@ -38,7 +38,7 @@ class Detector(Pipeline):
             return
         require_workstation()
         from dmcep.model.checkpoint import load_checkpoint
-        from dmcep.model.torch_backend import open_torch_backend
+        from dmcep.model.loading import open_torch_backend
 
         network = load_checkpoint(path)
         opened = open_torch_backend(network, backend or "torch", threads)

@@ -1,0 +1,167 @@
+"""Our result beside the general tools': one checkpoint, one set of frames, timed in turns.
+
+    python benchmarks/peers.py RUN --data DATA [--test DATA] --out DIR
+
+RUN is a folder from `dmcep compress`. Trained peers are kept in DIR, so the command resumes.
+"""
+
+import json
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import stock_tools
+import torch
+import typer
+
+from dmcep.benchmarks.compare import compare
+from dmcep.benchmarks.evaluate import evaluate
+from dmcep.benchmarks.tables import Table, change, percent
+from dmcep.benchmarks.thresholds import with_chosen_thresholds
+from dmcep.benchmarks.timing import cpu_description, time_interleaved
+from dmcep.cli.output import print_table, show_log
+from dmcep.compress.recipe import CompressRecipe
+from dmcep.compress.recover import recovered
+from dmcep.core.files import write_json
+from dmcep.core.preprocess import Feed, to_feed
+from dmcep.core.progress import log
+from dmcep.data.dataset import open_dataset
+from dmcep.data.frames import FrameSet
+from dmcep.export.trace import trace
+from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
+from dmcep.model.network import Dmcep
+from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.loading import cpu_backends, open_backend
+from dmcep.runtime.pipeline import Pipeline
+from dmcep.train.recipe import Schedule
+
+CHOOSING_FRAMES = 150
+ACCURATE_ENOUGH = 0.01
+"""A tool's best setting is its fastest within this much mAP50-95 of its most accurate."""
+
+
+def main(
+    run: Path,
+    data: Annotated[Path, typer.Option(help="The data set that RUN was compressed on.")],
+    out: Annotated[Path, typer.Option()],
+    test: Annotated[Path | None, typer.Option(help="Report on all frames of this set.")] = None,
+    ratio: Annotated[list[float], typer.Option(help="For magnitude pruning.")] = [0.5, 0.75],  # noqa: B006
+    narrow: Annotated[float, typer.Option(help="The narrow model's width.")] = 1 / 16,
+) -> None:
+    show_log(logging.INFO)
+    original = load_checkpoint(run / "steps/01-fold/model.safetensors")
+    spec, dataset = original.spec, open_dataset(data)
+    train, val = (FrameSet(dataset, split, spec.input) for split in ("train", "val"))
+    feeds = [to_feed([frame]) for frame in train.balanced(CompressRecipe().calibration_frames)]
+    unseen = open_dataset(test) if test else dataset
+    splits = [FrameSet(unseen, name, spec.input) for name in (unseen.folders if test else ["test"])]
+
+    contenders: dict[str, Pipeline] = {}
+    for tool, variants in tools(run, original, train, feeds, out, ratio, narrow):
+        pipelines = {k: Pipeline(backend, spec.names, spec.input) for k, backend in variants}
+        for settings in (
+            pipelines if tool in ("FP32", "dmcep") else [best(pipelines, val, feeds[0])]
+        ):
+            contenders[f"{tool}, {settings}"] = pipeline = pipelines[settings]
+            pipeline.thresholds = with_chosen_thresholds(evaluate(pipeline, val)).thresholds
+        log.info("Prepared %s", tool)
+
+    timed = time_interleaved({k: partial(p.backend, feeds[0]) for k, p in contenders.items()}, 3)
+    scored = {
+        k: evaluate(p, (x for frames in splits for x in frames)) for k, p in contenders.items()
+    }
+    reference = min((k for k in timed if k.startswith("FP32")), key=lambda k: timed[k].p50_ms)
+    rows: dict[str, Any] = {
+        name: {
+            "latency_ms": timed[name].p50_ms,
+            "speedup": timed[reference].p50_ms / timed[name].p50_ms,
+            "scores": evaluation.to_json(),
+            **asdict(compare(scored[reference], evaluation)),
+        }
+        for name, evaluation in scored.items()
+    }
+    write_json(out / "peers.json", {"hardware": cpu_description(), "contenders": rows})
+    cells = [
+        (
+            name,
+            f"{x['latency_ms']:.2f}",
+            f"{x['speedup']:.1f}x",
+            percent(x["scores"]["map50_95"]),
+            change(x["map50_95"], 2),
+        )
+        for name, x in rows.items()
+    ]
+    print_table(Table(cpu_description(), ("", "ms", "speed", "mAP50-95", "change"), cells))
+
+
+def tools(
+    run: Path,
+    original: Dmcep,
+    train: FrameSet,
+    feeds: list[Feed],
+    out: Path,
+    ratios: list[float],
+    narrow: float,
+) -> Iterator[tuple[str, stock_tools.Variants]]:
+    graph, bundle = trace(original), Bundle(run / "bundle")
+    yield "FP32", stock_tools.on_every_runtime(graph)
+    yield "dmcep", ((f"on {name}", open_backend(bundle, name)) for name in cpu_backends())
+    yield "dmcep before INT8", stock_tools.on_every_runtime(trace(last_float_model(run)))
+    yield "quantize_static", stock_tools.onnxruntime_static(graph, feeds)
+    yield "NNCF", stock_tools.openvino_nncf(graph, feeds)
+    yield "ModelOpt", stock_tools.on_every_runtime(stock_tools.modelopt_default(original, feeds))
+
+    # Every trained peer gets our optimizer, our views, and as many steps as our whole search took.
+    recovery = CompressRecipe().recovery
+    steps = sum(step["training_steps"] for step in read_steps(run))
+    recovery = replace(recovery, epochs=-(-steps // recovery.steps_per_epoch))
+    for ratio in ratios:
+        pruned = stock_tools.magnitude_pruned(original, ratio)
+        tuned = trained(pruned, train, recovery, out / f"pruned-{ratio}")
+        yield f"Torch-Pruning {ratio:.0%} + NNCF", stock_tools.openvino_nncf(trace(tuned), feeds)
+    torch.manual_seed(0)
+    shape = replace(original.spec.architecture, width=narrow)
+    fresh = replace(recovery, learning_rate=2 * Schedule().learning_rate)
+    thin = trained(
+        Dmcep(replace(original.spec, architecture=shape)), train, fresh, out / f"narrow-{narrow}"
+    )
+    yield f"Width {narrow:g} from scratch + NNCF", stock_tools.openvino_nncf(trace(thin), feeds)
+    gentle = replace(recovery, learning_rate=recovery.learning_rate / 4)
+    further = trained(original, train, gentle, out / "further")
+    yield "The original, trained as much further", stock_tools.on_every_runtime(trace(further))
+
+
+def best(pipelines: dict[str, Pipeline], val: FrameSet, feed: Feed) -> str:
+    frames = val.pick(range(min(len(val), CHOOSING_FRAMES)))
+    timed = time_interleaved({k: partial(p.backend, feed) for k, p in pipelines.items()}, 0.3)
+    accuracy = {k: evaluate(pipeline, frames).overall.map50_95 for k, pipeline in pipelines.items()}
+    for name in pipelines:
+        log.info("  %s: %.2f ms, val mAP50-95 %.3f", name, timed[name].p50_ms, accuracy[name])
+    good = [
+        name for name in pipelines if accuracy[name] >= max(accuracy.values()) - ACCURATE_ENOUGH
+    ]
+    return min(good, key=lambda name: timed[name].p50_ms)
+
+
+def trained(model: Dmcep, frames: FrameSet, schedule: Schedule, folder: Path) -> Dmcep:
+    if not (result := folder / "model.safetensors").exists():
+        save_checkpoint(
+            recovered(model, None, frames, schedule, folder / "resume.safetensors"), result
+        )
+    return load_checkpoint(result)
+
+
+def read_steps(run: Path) -> list[dict[str, Any]]:
+    return json.loads((run / "ladder.json").read_bytes())["steps"]
+
+
+def last_float_model(run: Path) -> Dmcep:
+    step = [x for x in read_steps(run) if x["kept"] and x["precision"] != "int8"][-1]
+    return load_checkpoint((run / step["bundle"]).parent / "model.safetensors")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,105 @@
+"""The general tools, each given the care that its documentation asks for on a detector."""
+
+import copy
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+import torch
+import torch_pruning
+
+from dmcep.compress.surgery import has_fixed_outputs, traced_forward, tracing_inputs
+from dmcep.core.preprocess import Feed
+from dmcep.export.calibration import modelopt
+from dmcep.export.layers import LayerGraph
+from dmcep.export.trace import trace
+from dmcep.model.fold import folded
+from dmcep.model.network import Dmcep
+from dmcep.runtime.backend import Backend
+from dmcep.runtime.loading import cpu_backends, graph_backend
+from dmcep.runtime.openvino_backend import OpenVinoBackend, import_openvino
+
+Variants = Iterator[tuple[str, Backend]]
+"""A tool's results under each of its settings that is worth trying."""
+
+
+def on_every_runtime(graph: onnx.ModelProto, settings: str = "") -> Variants:
+    for name in cpu_backends():
+        yield f"{settings} on {name}".strip(), graph_backend(graph.SerializeToString(), name)
+
+
+def onnxruntime_static(graph: onnx.ModelProto, feeds: list[Feed]) -> Variants:
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        def __init__(self) -> None:
+            self.remaining = iter(feeds)
+
+        def get_next(self) -> Feed | None:
+            return next(self.remaining, None)
+
+    view = LayerGraph(graph)
+    for settings, kept in ("u8s8", ()), ("u8s8, float edges", view.edge_layers()):
+        with tempfile.TemporaryDirectory() as folder:
+            quantization.quantize_static(
+                copy.deepcopy(graph),
+                result := Path(folder) / "int8.onnx",
+                Reader(),
+                per_channel=True,
+                activation_type=quantization.QuantType.QUInt8,
+                nodes_to_exclude=[*_decoding(view), *kept],
+            )
+            yield from on_every_runtime(onnx.load(result), settings)
+
+
+def openvino_nncf(graph: onnx.ModelProto, feeds: list[Feed]) -> Variants:
+    core = import_openvino().Core()
+    os.environ["NNCF_CI"] = "1"  # NNCF then sends no usage events.
+    import nncf
+
+    view = LayerGraph(graph)
+    for preset, kept in ("performance", ()), ("mixed", ()), ("mixed", view.edge_layers()):
+        quantized = nncf.quantize(
+            core.read_model(graph.SerializeToString()),
+            nncf.Dataset(feeds),
+            preset=nncf.QuantizationPreset(preset),
+            subset_size=len(feeds),
+            ignored_scope=nncf.IgnoredScope(
+                names=[*_decoding(view), *kept, *(f"{name}/WithoutBiases" for name in kept)],
+                validate=False,
+            ),
+        )
+        yield f"{preset}{', float edges' * bool(kept)} on openvino", OpenVinoBackend(quantized)
+
+
+def modelopt_default(model: Dmcep, feeds: list[Feed], batch: int = 1) -> onnx.ModelProto:
+    @torch.no_grad()
+    def calibrate(network: Dmcep) -> None:
+        for feed in feeds:
+            network(**network.tensors(feed))
+
+    return trace(modelopt().quantize(folded(model), modelopt().INT8_DEFAULT_CFG, calibrate), batch)
+
+
+def magnitude_pruned(model: Dmcep, ratio: float) -> Dmcep:
+    """Torch-Pruning's group L2 magnitude, with `ratio` of every layer's channels removed."""
+    result = copy.deepcopy(model).eval()
+    fixed = [u.conv for name, u in result.convs() if has_fixed_outputs(name, u) and not u.depthwise]
+    torch_pruning.pruner.BasePruner(
+        result,
+        tracing_inputs(result),
+        importance=torch_pruning.importance.GroupMagnitudeImportance(p=2),
+        pruning_ratio=ratio,
+        ignored_layers=fixed,
+        round_to=8,
+        forward_fn=traced_forward,
+    ).step()
+    return result
+
+
+def _decoding(view: LayerGraph) -> list[str]:
+    """Boxes and scores collapse in INT8, and every tool's guide says to leave them out."""
+    body = {node.name for node in view.body}
+    return [node.name for node in view.nodes if node.name not in body]

@@ -1,0 +1,28 @@
+"""Lets two threads use a GPU at once, so that one's copies overlap with the other's compute."""
+
+import queue
+from collections.abc import Callable
+
+import numpy as np
+
+from dmcep.core.preprocess import Feed
+
+Run = Callable[[Feed], tuple[np.ndarray, np.ndarray]]
+
+
+class Lanes:
+    """Hands each call to a runner that is free. Each runner owns a stream and its buffers."""
+
+    lanes = 2
+
+    def __init__(self, make_runner: Callable[[], Run]) -> None:
+        self._idle: queue.LifoQueue[Run] = queue.LifoQueue()
+        for _ in range(self.lanes):
+            self._idle.put(make_runner())
+
+    def __call__(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
+        run = self._idle.get()
+        try:
+            return run(feed)
+        finally:
+            self._idle.put(run)

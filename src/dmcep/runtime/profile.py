@@ -1,0 +1,51 @@
+"""A profile: the time of each module on one device, which `compress --costs` prunes for."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from dmcep.core.config import check_format, parse
+from dmcep.core.errors import DmcepError
+from dmcep.core.spec import Precision
+
+FORMAT = 1
+MODULES = ("backbones", "dwmff", "smcfa", "neck", "head")
+OTHER = "decoding and other"
+
+
+@dataclass(frozen=True)
+class Profile:
+    format: int
+    device: str
+    backend: str
+    precision: Precision
+    provenance: dict[str, str]
+    modules_ms: dict[str, float]
+    """Per frame."""
+    float_though_int8: tuple[str, ...]
+    """Convolutions that the graph marks INT8, and that ran in float."""
+    reformats_ms: dict[str, float]
+    """Layers that only convert a layout or a type. `modules_ms` includes their time."""
+
+
+def module_of(layer: str) -> str:
+    """The module that a layer belongs to, from its name in a graph or in an engine."""
+    found = re.search(rf"\b({'|'.join(MODULES)})[./]", layer)
+    return found[1] if found else OTHER
+
+
+def read_profile(path: Path, checkpoint_sha256: str) -> Profile:
+    """The profile in `path`, which must be of that checkpoint before any compression."""
+    try:
+        content = json.loads(path.read_bytes())
+        check_format(content["format"], FORMAT, path)
+    except (ValueError, KeyError, TypeError) as error:
+        raise DmcepError(f"{path} is not a profile. Write one with `dmcep profile`.") from error
+    profile = parse(Profile, content, path)
+    if profile.provenance.get("checkpoint") != checkpoint_sha256 or "steps" in profile.provenance:
+        raise DmcepError(
+            f"{path} is the profile of another model. Run `dmcep export` on this checkpoint, "
+            "and `dmcep profile` on that bundle."
+        )
+    return profile

@@ -1,0 +1,126 @@
+import copy
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from dmcep.benchmarks.evaluate import evaluate
+from dmcep.compress import slim
+from dmcep.compress.branches import Cut, describe, smcfa_units
+from dmcep.compress.channels import with_fewer_channels
+from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.qat import simulating_int8
+from dmcep.compress.recover import with_relu
+from dmcep.compress.surgery import Surgeon
+from dmcep.core.preprocess import to_feed
+from dmcep.export.calibration import calibrate
+from dmcep.export.graphs import lower
+from dmcep.export.trace import trace
+from dmcep.model.checkpoint import save_checkpoint
+from dmcep.model.counting import gflops
+from dmcep.model.network import Decoded
+from dmcep.model.torch_backend import torch_pipeline
+from dmcep.runtime.loading import graph_backend
+from dmcep.train.recipe import Schedule
+
+PROBE = Schedule(batch=2, crop=96)
+
+
+@pytest.fixture(scope="module")
+def inputs(model, val_frames):
+    return model.tensors(to_feed([val_frames.frame(0)]))
+
+
+@pytest.mark.parametrize("step", [slim.with_constant_weights, slim.with_pooled_weights])
+@torch.no_grad()
+def test_slimming_is_exact_on_the_one_frame_that_it_was_fitted_to(model, val_frames, inputs, step):
+    slimmed = step(model, [val_frames.frame(0)])
+    assert gflops(slimmed) < 0.7 * gflops(model)
+    torch.testing.assert_close(slimmed(**inputs), model(**inputs), atol=2e-3, rtol=1e-3)
+
+
+def test_a_refit_beats_a_plain_cut(pruner, val_frames):
+    cuts = [Cut(0, ("side",), 0)]
+    refitted, plain = pruner.apply(cuts), copy.deepcopy(pruner.model)
+    plain.smcfa[0] = refitted.smcfa[0]
+    after, before = (evaluate(torch_pipeline(x), val_frames).overall for x in (refitted, plain))
+    assert after.map50_95 > before.map50_95 + 0.05
+
+
+def test_branches_are_ranked_by_time_and_not_by_work(pruner):
+    units = smcfa_units(pruner.model)
+    slow, quick = ({x: ms if x.startswith("smcfa.0") else 1 for x in units} for ms in (1e9, 1e-9))
+    first, last = pruner.rank(slow), pruner.rank(quick)
+    assert [cut.level for cut in first].index(0) < [cut.level for cut in last].index(0)
+    assert describe(pruner.apply(last)) == "no SMCFA left"
+
+
+@pytest.mark.parametrize("slimmed", [False, True])
+def test_removing_silent_channels_changes_nothing(model, val_frames, inputs, slimmed):
+    cut = (
+        slim.with_pooled_weights(model, [val_frames.frame(0)]) if slimmed else copy.deepcopy(model)
+    )
+    surgeon, units = Surgeon(cut), dict(cut.convs())
+    groups = dict(surgeon.prunable())
+    assert {"dwmff.0.image", "dwmff.2.depth", "smcfa.1.units.k5.1"} <= groups.keys()
+    doomed = {name: [index % 5, 6] for index, name in enumerate(groups)}
+    with torch.no_grad():
+        for name, members in groups.items():
+            for member in members:
+                pairs = zip(member.channels, member.origins, strict=True)
+                channels = [channel for channel, origin in pairs if origin in doomed[name]]
+                for weight in units[member.name].norm.parameters() if member.writes else []:
+                    weight[channels] = 0
+        silenced = cut(**inputs)
+    for name, channels in doomed.items():
+        surgeon.remove(name, channels)
+    assert units["smcfa.0.units.k7.1"].conv.out_channels == 256 - 4
+    torch.testing.assert_close(cut(**inputs), silenced, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("target", COST_MODELS)
+def test_channels_are_cut_to_the_share_in_whole_multiples(lean, train_frames, target):
+    costs = COST_MODELS[target]
+    thin = with_fewer_channels(lean, 0.7, costs, train_frames, PROBE)
+    before, after = (sum(costs.layer_ms(each).values()) for each in (lean, thin))
+    assert 0.6 < after / before < 0.72
+    for (_, old), (_, new) in zip(lean.convs(), thin.convs(), strict=True):
+        width = new.conv.out_channels
+        assert width == old.conv.out_channels or width % costs.channel_multiple == 0
+
+
+def test_a_pruned_and_calibrated_model_reloads_in_a_new_process(
+    lean, train_frames, inputs, tmp_path
+):
+    thin = with_relu(with_fewer_channels(lean, 0.8, COST_MODELS["cpu"], train_frames, PROBE))
+    thin.int8 = calibrate(trace(thin), train_frames.balanced(2))
+    save_checkpoint(thin, tmp_path / "m.safetensors")
+    torch.save(inputs, tmp_path / "inputs.pt")
+    program = (
+        "import torch, pathlib; from dmcep.model.checkpoint import load_checkpoint as load;"
+        "m = load(pathlib.Path('m.safetensors'));"
+        "torch.save((m(**torch.load('inputs.pt')).classes, m.int8.activations), 'outputs.pt')"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    classes, activations = torch.load(tmp_path / "outputs.pt")
+    torch.testing.assert_close(classes, thin(**inputs).classes, atol=1e-3, rtol=1e-3)
+    assert activations == thin.int8.activations
+
+
+@torch.no_grad()
+def test_qat_rounds_as_the_graph_does(lean, train_frames, val_frames, inputs):
+    model, graph = copy.deepcopy(lean), trace(lean)
+    ranges = calibrate(graph, train_frames.balanced(2))
+    # One layer, clipped hard, so that its rounding stands far above the noise of FP16.
+    others = tuple(name for name, _ in model.convs() if name != "neck.top_down3.merge")
+    activations = {port: limit / 8 for port, limit in ranges.activations.items()}
+    model.int8 = replace(ranges, activations=activations, float_layers=others)
+    simulated = simulating_int8(model, "tensorrt")
+    backend = graph_backend(
+        lower(graph, "tensorrt", "int8", model.int8).content, "tensorrt-simulated"
+    )
+    best = torch.tensor(backend(to_feed([val_frames.frame(0)]))[1]).amax(-1)
+    near, far = ((Decoded(x)(**inputs)[1].amax(-1) - best).abs().sum() for x in (simulated, lean))
+    assert near < far / 5

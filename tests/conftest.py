@@ -1,0 +1,71 @@
+import shutil
+
+import pytest
+
+from dmcep.cli.main import main
+from dmcep.data.dataset import open_dataset
+from dmcep.data.frames import FrameSet
+from dmcep.data.synth.write import write_track_set
+from dmcep.model.checkpoint import load_checkpoint
+from dmcep.workflows.demo import CHECKPOINT
+from dmcep.workflows.exporting import export_bundle
+
+
+@pytest.fixture(autouse=True)
+def _private_engine_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DMCEP_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    """Rendered with a seed that the demo checkpoint has never seen."""
+    folder = tmp_path_factory.mktemp("sets") / "track"
+    write_track_set(folder, {"train": 16, "val": 24, "test": 8}, seed=404, size=400)
+    return open_dataset(folder)
+
+
+@pytest.fixture
+def data_copy(dataset, tmp_path):
+    return shutil.copytree(dataset.source.parent, tmp_path / "data")
+
+
+@pytest.fixture(scope="session")
+def model():
+    return load_checkpoint(CHECKPOINT)
+
+
+@pytest.fixture(scope="session")
+def train_frames(dataset, model):
+    return FrameSet(dataset, "train", model.spec.input)
+
+
+@pytest.fixture(scope="session")
+def val_frames(dataset, model):
+    return FrameSet(dataset, "val", model.spec.input)
+
+
+@pytest.fixture(scope="session")
+def fp32_bundle(tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundles") / "fp32"
+    export_bundle(CHECKPOINT, out, "fp32", None)
+    return out
+
+
+@pytest.fixture(scope="session")
+def int8_bundle(dataset, tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundles") / "int8"
+    export_bundle(CHECKPOINT, out, "int8", dataset)
+    return out
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command, and returns its exit status, output and error output."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capfd.readouterr()
+
+    return run

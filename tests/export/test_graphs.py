@@ -1,0 +1,95 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+
+from dmcep import Detector
+from dmcep.benchmarks.evaluate import evaluate
+from dmcep.export.graphs import lower
+from dmcep.export.layers import LayerGraph
+from dmcep.model.torch_backend import torch_pipeline
+from dmcep.runtime.loading import SIMULATED, cpu_backends
+from dmcep.runtime.onnxruntime_backend import open_session
+
+EDGES = {f"backbones.{stream}.stem.0" for stream in ("image", "depth")} | {
+    f"head.{tower}.{level}.2" for tower in ("sides", "classes") for level in range(3)
+}
+
+
+@pytest.fixture(scope="module")
+def torch_scores(model, val_frames):
+    return evaluate(torch_pipeline(model), val_frames).overall
+
+
+def lowered(traced, target, ranges):
+    graph = onnx.load_from_string(lower(traced, target, "int8", ranges).content)
+    onnx.checker.check_model(graph, full_check=True)
+    return graph
+
+
+def test_the_demo_checkpoint_has_learned(torch_scores):
+    assert torch_scores.map50 > 0.9
+
+
+@pytest.mark.parametrize("backend", [*cpu_backends(), SIMULATED])
+def test_fp32_agrees_with_pytorch_and_int8_is_close(
+    backend, fp32_bundle, int8_bundle, val_frames, torch_scores
+):
+    fp32, int8 = (
+        evaluate(Detector(x, backend), val_frames).overall for x in (fp32_bundle, int8_bundle)
+    )
+    assert fp32.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.001)
+    assert int8.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.03)
+
+
+@pytest.mark.parametrize("extra", [(), ("neck.lateral3",)])
+def test_every_int8_convolution_runs_as_an_integer_kernel(traced, ranges, tmp_path, extra):
+    assert set(ranges.float_layers) == EDGES
+    ranges = replace(ranges, float_layers=ranges.float_layers + extra)
+    open_session(lower(traced, "cpu", "int8", ranges).content, diagnostics=tmp_path)
+    kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
+    assert kernels["QLinearConv"] == len(LayerGraph(traced).layers) - len(ranges.float_layers)
+
+
+@pytest.mark.parametrize("target", ["cpu", "tensorrt"])
+def test_nothing_is_quantized_after_the_heads_last_convolutions(traced, ranges, target):
+    view = LayerGraph(lowered(traced, target, ranges))
+    body = {node.name for node in view.body}
+    decoding = {node.op_type for node in view.nodes if node.name not in body}
+    assert {"TopK", "Softmax", "Sigmoid"} <= decoding
+    assert not decoding & {"QuantizeLinear", "DequantizeLinear"}
+    assert not [name for name in EDGES if view.layers[name].node.input[1] in view.makers]
+
+
+def test_the_tensorrt_graph_is_placed_for_fusion(traced, ranges):
+    graph = lowered(traced, "tensorrt", ranges)
+    view = LayerGraph(graph)
+    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.graph.initializer}
+
+    def scale(tensor):
+        dequantize = view.makers[tensor]
+        assert dequantize.op_type == "DequantizeLinear"
+        scale, zero_point = (values[name] for name in dequantize.input[1:])
+        assert (zero_point.dtype, scale.dtype) == (np.int8, np.float16)
+        assert not zero_point.any()
+        assert (scale > 0).all()
+        return scale
+
+    for name in view.layers.keys() - EDGES:
+        source, weight, bias = view.layers[name].node.input
+        assert scale(source).shape == ()
+        assert scale(weight).shape == values[bias].shape
+    joins = [node for node in view.body if node.op_type in ("Concat", "Add", "MaxPool")]
+    assert {node.op_type for node in joins} == {"Concat", "Add", "MaxPool"}
+    for node in joins:
+        shared = {float(scale(tensor)) for tensor in (*node.input, f"{node.output[0]}/dq")}
+        assert len(shared) == 1
+
+    inferred = onnx.shape_inference.infer_shapes(graph).graph
+    kinds = {each.name: each.type.tensor_type.elem_type for each in inferred.value_info}
+    (softmax,) = (node for node in view.nodes if node.op_type == "Softmax")
+    assert kinds[softmax.input[0]] == TensorProto.FLOAT
+    assert kinds[view.layers["neck.lateral3"].output] == TensorProto.FLOAT16

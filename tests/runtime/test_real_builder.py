@@ -1,0 +1,74 @@
+"""TensorRT's own builder, for an Ampere and an Ada card. TensorRT for RTX needs no GPU for it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from dmcep.compress.branches import BranchPruner, Cut
+from dmcep.compress.channels import with_fewer_channels
+from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.recover import with_relu
+from dmcep.compress.slim import with_pooled_weights
+from dmcep.core.errors import DmcepError
+from dmcep.core.preprocess import Frame
+from dmcep.export.calibration import calibrate
+from dmcep.export.graphs import lower
+from dmcep.export.trace import trace
+from dmcep.model.network import Dmcep
+from dmcep.runtime import tensorrt_api
+from dmcep.runtime.engine_build import BuildSettings, build_plan
+from dmcep.train.recipe import Schedule
+
+pytest.importorskip("tensorrt_rtx", reason="TensorRT for RTX is not installed")
+
+
+@pytest.fixture(autouse=True)
+def _rtx_even_beside_tensorrt(monkeypatch):
+    monkeypatch.setattr(tensorrt_api, "_PACKAGES", ("tensorrt_rtx",))
+    tensorrt_api.logger.cache_clear()
+
+
+@pytest.fixture(scope="module", params=["full", "pruned", "one stream"])
+def calibrated(request, model, train_frames):
+    frames = train_frames.balanced(2)
+    if request.param == "pruned":
+        pruner = BranchPruner(with_pooled_weights(model, frames), frames)
+        lean = pruner.apply([Cut(0, ("k3",), 0), Cut(1, (), 0), Cut(2, (), 0)])
+        probe = Schedule(batch=2, crop=64)
+        model = with_relu(
+            with_fewer_channels(lean, 0.8, COST_MODELS["tensorrt"], train_frames, probe)
+        )
+    if request.param == "one stream":
+        shape = replace(model.spec.architecture, streams=("image",))
+        model = Dmcep(
+            replace(model.spec, input=replace(model.spec.input, depth=None), architecture=shape)
+        )
+        frames = [Frame(frame.image, None) for frame in frames]
+    graph = trace(model)
+    return graph, calibrate(graph, frames)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_an_engine_builds(calibrated, precision):
+    graph, ranges = calibrated
+    content = lower(graph, "tensorrt", precision, ranges).content
+    plan = build_plan(content, BuildSettings(capabilities=(86, 89)))
+    assert plan[:4] == b"ftrt"
+    assert len(plan) > len(content) / 4
+
+
+def test_the_builder_refuses_the_cpu_graph(int8_bundle):
+    with pytest.raises(DmcepError, match="TensorRT"):
+        build_plan((int8_bundle / "cpu.onnx").read_bytes(), BuildSettings(capabilities=(86,)))
+
+
+@pytest.mark.skipif(not tensorrt_api.why_unusable(), reason="There is a GPU")
+def test_without_a_gpu_build_says_so(cli, int8_bundle):
+    status, _, error = cli("build", int8_bundle)
+    assert status == 2
+    assert "no GPU" in error
+    config = Path(__file__).parents[2] / error.split("--config ")[-1].strip(".\n")
+    status, printed, _ = cli("build", int8_bundle, "--config", config)
+    assert status == 0
+    assert "NOT self-tested" in printed

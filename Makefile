@@ -4,7 +4,7 @@ comma := ,
 OPENVINO := $(if $(filter x86_64,$(shell uname -m)),$(comma)openvino)
 RTX := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(comma)tensorrt-rtx)
 
-.PHONY: demo test lint
+.PHONY: demo test lint gate
 
 demo: .venv/demo-installed
 	$(BIN)/dmcep demo --out runs/demo
@@ -17,6 +17,12 @@ lint: .venv/test-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# With GATE=--update, the result becomes the baseline.
+gate: .venv/test-installed
+	$(BIN)/python benchmarks/gated_bundle.py runs/gate-bundle
+	$(BIN)/dmcep gate runs/gate-bundle --data benchmarks/frames --no-speed \
+		--backend tensorrt-simulated --baseline benchmarks/demo-baseline.json $(GATE)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -20,7 +20,7 @@ import typer
 
 from dmcep.benchmarks.compare import compare
 from dmcep.benchmarks.evaluate import evaluate
-from dmcep.benchmarks.tables import Table, change, percent
+from dmcep.benchmarks.tables import change, percent
 from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
 from dmcep.compress.branches import BranchPruner, Cut
@@ -32,6 +32,7 @@ from dmcep.compress.slim import with_constant_weights
 from dmcep.core.files import write_json
 from dmcep.core.parallel import ordered_map
 from dmcep.core.preprocess import Feed, to_feed
+from dmcep.core.table import Table
 from dmcep.data.dataset import Dataset, open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth.write import split_counts, write_track_set

@@ -19,15 +19,17 @@ import typer
 
 from dmcep.benchmarks.compare import compare
 from dmcep.benchmarks.evaluate import evaluate
-from dmcep.benchmarks.tables import Table, change, percent
+from dmcep.benchmarks.tables import change, percent
 from dmcep.benchmarks.thresholds import with_chosen_thresholds
-from dmcep.benchmarks.timing import cpu_description, time_interleaved
+from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
 from dmcep.compress.recipe import CompressRecipe
 from dmcep.compress.recover import recovered
 from dmcep.core.files import write_json
+from dmcep.core.machine import cpu_description
 from dmcep.core.preprocess import Feed, to_feed
 from dmcep.core.progress import log
+from dmcep.core.table import Table
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.export.trace import trace

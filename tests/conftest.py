@@ -1,12 +1,15 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
 from dmcep.cli.main import main
+from dmcep.compress.branches import BranchPruner, Cut
+from dmcep.compress.slim import with_constant_weights
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth.write import write_track_set
-from dmcep.model.checkpoint import load_checkpoint
+from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.workflows.demo import CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
 
@@ -56,6 +59,48 @@ def int8_bundle(dataset, tmp_path_factory):
     out = tmp_path_factory.mktemp("bundles") / "int8"
     export_bundle(CHECKPOINT, out, "int8", dataset)
     return out
+
+
+@pytest.fixture(scope="session")
+def pruner(model, train_frames):
+    frames = train_frames.balanced(8)
+    return BranchPruner(with_constant_weights(model, frames), frames)
+
+
+@pytest.fixture(scope="session")
+def lean(pruner):
+    return pruner.apply([Cut(0, ("k3", "k5", "k7", "side"), 0), Cut(1, (), 0), Cut(2, (), 0)])
+
+
+@pytest.fixture(scope="session")
+def lean_bundle(lean, dataset, tmp_path_factory):
+    """Quick to run, and still accurate."""
+    folder = tmp_path_factory.mktemp("bundles")
+    save_checkpoint(lean, folder / "lean.safetensors")
+    export_bundle(folder / "lean.safetensors", folder / "lean", "int8", dataset)
+    return folder / "lean"
+
+
+@pytest.fixture
+def browse():
+    """Opens a page in Chromium. It must raise no error, and ask for no other file."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    troubles = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+
+        def open_page(path):
+            address = Path(path).as_uri()
+            page.on("pageerror", troubles.append)
+            page.on("request", lambda x: x.url.startswith((address, "data:")) or troubles.append(x))
+            page.goto(address)
+            return page
+
+        yield open_page
+    assert troubles == []
 
 
 @pytest.fixture

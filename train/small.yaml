@@ -3,4 +3,5 @@
 #   dmcep synth track --out runs/track --count 3579 --seed 1
 #   dmcep train --data runs/track --out runs/small --recipe train/small.yaml
 schedule:
-  epochs: 22
+  epochs: 16
+  finish: 0.06

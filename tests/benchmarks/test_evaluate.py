@@ -17,7 +17,9 @@ NAMES = ("a", "b", "never seen")
 
 
 def scored(detections, labels, threshold=0.25):
-    return Evaluation(NAMES, np.full(3, threshold), match(detections, labels, 3), detections)
+    return Evaluation(
+        NAMES, np.full(3, threshold), match(detections, labels, 3), detections, labels
+    )
 
 
 def random_frames(seed, count=30):

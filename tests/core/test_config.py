@@ -6,15 +6,25 @@ from dmcep.compress.recipe import CompressRecipe
 from dmcep.core.config import load_settings
 from dmcep.core.errors import DmcepError
 from dmcep.runtime.engine_build import BuildSettings
+from dmcep.service.settings import RunSettings
 from dmcep.train.recipe import Recipe
 
 ROOT = Path(__file__).parents[2]
-KINDS = {"train": Recipe, "compress": CompressRecipe, "export": BuildSettings}
+KINDS = {
+    "train": Recipe,
+    "compress": CompressRecipe,
+    "export": BuildSettings,
+    "runtime": RunSettings,
+}
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("[a-z]*/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted(path for folder in KINDS for path in (ROOT / folder).rglob("*.yaml")),
+    ids=lambda path: path.stem,
+)
 def test_every_shipped_file_loads_and_changes_something(path):
-    kind = KINDS[path.parent.name]
+    kind = KINDS[path.relative_to(ROOT).parts[0]]
     assert load_settings(kind, path) != kind()
 
 

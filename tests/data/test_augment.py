@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,3 +55,17 @@ def test_light_leaves_depth_alone():
     ]
     assert (views[0].image != views[1].image).any()
     np.testing.assert_array_equal(views[0].depth, views[1].depth)
+
+
+def test_weather_changes_the_image_and_nothing_else(train_frames):
+    still = Augmentation(0, 0, shift=0, flip_across=0, flip_along=0, light=0)
+    for seed in range(9):
+        (clear, labels), (harsh, same) = (
+            training_view(
+                train_frames, 0, replace(still, weather=x), 0, np.random.default_rng(seed)
+            )
+            for x in (0, 1)
+        )
+        assert np.abs(harsh.image.astype(int) - clear.image).mean() > 1
+        np.testing.assert_array_equal(harsh.depth, clear.depth)
+        np.testing.assert_array_equal(same.boxes, labels.boxes)

@@ -50,7 +50,7 @@ def test_the_base_install_runs_a_bundle_and_names_the_extra_for_more(int8_bundle
 def test_no_backend_reports_usage():
     pytest.importorskip("openvino")
     program = (
-        "import os, sys; from dmcep.runtime.openvino_backend import import_openvino as load; load();"
+        "import os, sys; from dmcep.runtime.openvino_backend import *; import_openvino();"
         "print(os.environ['ORT_DISABLE_TELEMETRY'], sys.modules['openvino_telemetry'])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 None\n"

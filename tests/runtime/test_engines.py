@@ -10,10 +10,10 @@ from dmcep import Detector, DmcepError
 from dmcep.runtime import loading
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.engine_build import BuildSettings
+from dmcep.runtime.profiling import profile_bundle
 from dmcep.workflows.building import build_engine
 from dmcep.workflows.demo import CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
-from dmcep.workflows.profiling import profile_bundle
 
 
 def build(bundle, **settings):
@@ -97,11 +97,10 @@ def test_a_foreign_engine_names_its_file(stand_in, int8_bundle):
         Detector(int8_bundle)
 
 
-def test_a_jetson_never_drops_to_its_cpu_unasked(stand_in, int8_bundle, tmp_path, monkeypatch):
+def test_a_jetson_never_drops_to_its_cpu_unasked(stand_in, int8_bundle, monkeypatch):
     stand_in.cuda.failures["cudaGetDevice"] = "cudaErrorNoDevice"
-    monkeypatch.setattr(loading, "_JETSON_MARK", mark := tmp_path / "nv_tegra_release")
     assert Detector(int8_bundle).backend.name in loading.cpu_backends()
-    mark.touch()
+    monkeypatch.setattr(loading, "this_board", lambda: "an Orin")
     with pytest.raises(DmcepError, match="No GPU"):
         Detector(int8_bundle)
 

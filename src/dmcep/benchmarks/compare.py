@@ -1,5 +1,6 @@
 """What one model loses against another on the same frames, and how sure that is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -8,6 +9,7 @@ import numpy as np
 from dmcep.benchmarks.evaluate import Evaluation
 from dmcep.core.boxes import pairwise_iou
 
+OVERALL = ("map50_95", "map50", "precision", "recall")
 _RESAMPLES = 200
 _CONFIDENT = 0.5
 
@@ -43,29 +45,56 @@ class Comparison:
 
 
 def compare(original: Evaluation, result: Evaluation) -> Comparison:
-    count = len(original.detections)
-    resampled = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    repeats = np.vstack([np.ones(count), resampled])  # Row 0 is the set as it is.
-    present = [index for index, each in enumerate(original.matches) if each.objects.any()]
-    ap, recall = 100 * (_table(original, present, repeats) - _table(result, present, repeats))
+    repeats = _resampled(len(original.detections), np.random.default_rng(0))
+    present = _present(original)
+    lost = 100 * (_table(original, present, repeats) - _table(result, present, repeats))
+    ap, _, _, recall = lost
     classes = {
         original.names[index]: ClassDrop(
             int(original.matches[index].objects.sum()), _drop(ap[row]), _drop(recall[row])
         )
         for row, index in enumerate(present)
     }
-    mean = np.nansum(ap, 0) / np.isfinite(ap).sum(0).clip(1)
-    return Comparison(_drop(mean), classes, *_confident_lost(original, result))
+    return Comparison(_drop(_over_classes(ap)), classes, *_confident_lost(original, result))
+
+
+def compare_runs(first: Sequence[Evaluation], second: Sequence[Evaluation]) -> dict[str, Drop]:
+    """What one recipe loses against another, with both the frames and the runs resampled."""
+    rng = np.random.default_rng(0)
+    repeats, present = _resampled(len(first[0].detections), rng), _present(first[0])
+
+    def mean(runs: Sequence[Evaluation]) -> np.ndarray:
+        tables = np.array([_over_classes(_table(each, present, repeats)) for each in runs])
+        return (tables * _resampled(len(runs), rng).T[:, None]).mean(0)
+
+    return dict(zip(OVERALL, map(_drop, 100 * (mean(first) - mean(second))), strict=True))
+
+
+def _resampled(count: int, rng: np.random.Generator) -> np.ndarray:
+    """How often each item counts in each resample. Row 0 is the set as it is."""
+    return np.vstack(
+        [np.ones(count), rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)]
+    )
+
+
+def _present(evaluation: Evaluation) -> list[int]:
+    return [index for index, each in enumerate(evaluation.matches) if each.objects.any()]
+
+
+def _over_classes(table: np.ndarray) -> np.ndarray:
+    return np.nansum(table, -2) / np.isfinite(table).sum(-2).clip(1)
 
 
 def _table(evaluation: Evaluation, classes: list[int], repeats: np.ndarray) -> np.ndarray:
-    """AP and recall x classes x resamples. NaN where a resample holds none of the class."""
-    table = np.full((2, len(classes), len(repeats)), np.nan)
+    """`OVERALL` x classes x resamples. NaN where a resample holds none of the class."""
+    table = np.empty((4, len(classes), len(repeats)))
     for row, index in enumerate(classes):
-        matches = evaluation.matches[index]
-        table[0, row] = [matches.average_precision(each).mean() for each in repeats]
-        found, objects = matches.found_per_frame(evaluation.thresholds[index]), matches.objects
-        np.divide(repeats @ found, repeats @ objects, table[1, row], where=repeats @ objects > 0)
+        matches, threshold = evaluation.matches[index], evaluation.thresholds[index]
+        ap = np.array([matches.average_precision(each) for each in repeats])
+        found, objects = repeats @ matches.found_per_frame(threshold), repeats @ matches.objects
+        precision = found / (repeats @ matches.reported_per_frame(threshold)).clip(1)
+        figures = ap.mean(1), ap[:, 0], precision, found / objects.clip(1)
+        table[:, row] = np.where(objects > 0, figures, np.nan)
     return table
 
 

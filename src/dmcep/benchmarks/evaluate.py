@@ -1,6 +1,6 @@
 """The one evaluator. It takes any detector."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -36,6 +36,7 @@ class Evaluation:
     thresholds: np.ndarray
     matches: list[ClassMatches]
     detections: list[Detections]
+    labels: list[Labels]
 
     @cached_property
     def classes(self) -> dict[str, Scores]:
@@ -71,15 +72,23 @@ class Evaluation:
 
 def evaluate(detector: Pipeline, frames: Iterable[tuple[Frame, Labels]]) -> Evaluation:
     """Score `detector` on prepared frames, whose labels are in the network's pixels."""
-    detections: list[Detections] = []
-    labels: list[Labels] = []
+    return scored(detector, list(answers(detector, frames)))
+
+
+def answers(
+    detector: Pipeline, frames: Iterable[tuple[Frame, Labels]]
+) -> Iterator[tuple[Detections, Labels]]:
     for batch in batched(frames, detector.backend.batch):
-        detections += detector.detect_prepared([frame for frame, _ in batch], SCORE_FLOOR)
-        labels += [truth for _, truth in batch]
+        found = detector.detect_prepared([frame for frame, _ in batch], SCORE_FLOOR)
+        yield from zip(found, (truth for _, truth in batch), strict=True)
+
+
+def scored(detector: Pipeline, given: list[tuple[Detections, Labels]]) -> Evaluation:
+    detections, labels = [found for found, _ in given], [truth for _, truth in given]
     if not any(len(truth.classes) for truth in labels):
         raise DmcepError("The split has no labelled object, so it gives no score. Add labels.")
     matches = match(detections, labels, len(detector.names))
-    return Evaluation(detector.names, detector.thresholds, matches, detections)
+    return Evaluation(detector.names, detector.thresholds, matches, detections, labels)
 
 
 def _scores(matches: ClassMatches, threshold: float) -> Scores:

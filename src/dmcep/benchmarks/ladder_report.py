@@ -1,32 +1,51 @@
-"""report.html for a compression run: one page that needs no other file."""
+"""report.html for a compression run."""
 
-from html import escape
 from typing import Any
 
-from dmcep.benchmarks.tables import Table, class_table, degraded_table, ladder_summary, step_table
-
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .7rem; border-bottom: 1px solid #ddd; text-align: right }
-.text { text-align: left }
-"""
+from dmcep.benchmarks import sections
+from dmcep.benchmarks.sections import Contender
+from dmcep.benchmarks.tables import class_table, degraded_table, ladder_summary, step_table
+from dmcep.core.page import html_table, page, paragraphs
 
 
 def ladder_html(ladder: dict[str, Any]) -> str:
-    summary = "".join(f"<p>{escape(line)}</p>" for line in ladder_summary(ladder))
-    tables = "".join(_table(make(ladder)) for make in (step_table, class_table, degraded_table))
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><title>dmcep compression</title>'
-        f"<style>{_STYLE}</style><h1>Accuracy lost, speed gained</h1>{summary}{tables}</html>"
+    result = ladder["result"]
+    both = {name: result[name] for name in ("original", "compressed")}
+    return page(
+        "Accuracy lost, speed gained",
+        [
+            paragraphs(*ladder_summary(ladder)),
+            ladder_chart(ladder),
+            html_table(step_table(ladder)),
+            sections.missed_section(
+                f"Missed after compression, on {result['split']}", result["missed"]
+            ),
+            html_table(class_table(result["classes"], f"Change by class on {result['split']}")),
+            html_table(degraded_table(ladder)),
+            sections.curves_section("Precision against recall, at IoU 0.5", both),
+            sections.confusion_section("Confusions of the compressed model", both["compressed"]),
+            sections.modules_section("Time by module, under the profiler", ladder["profiles"]),
+        ],
     )
 
 
-def _table(table: Table) -> str:
-    def row(tag: str, cells: tuple[str, ...]) -> str:
-        kinds = [" class=text" * (index in table.text_columns) for index in range(len(cells))]
-        pairs = zip(kinds, cells, strict=True)
-        return f"<tr>{''.join(f'<{tag}{kind}>{escape(cell)}</{tag}>' for kind, cell in pairs)}</tr>"
-
-    body = row("th", table.header) + "".join(row("td", cells) for cells in table.rows)
-    return f"<h2>{escape(table.title)}</h2><table>{body}</table>"
+def ladder_chart(ladder: dict[str, Any]) -> str:
+    """Each step was timed in turns with the original, so its place comes from that ratio."""
+    steps, estimated = ladder["steps"], ladder["result"]["estimated"]
+    contenders = [
+        Contender(
+            f"{step['step']} {step['speedup']:.1f}x" if number else "original",
+            1000 / steps[0]["latency_ms"] * step["speedup"],
+            step["map50_95"],
+            step["kept"] and not step["breach"],
+        )
+        for number, step in enumerate(steps)
+        # A cut that waits for its recovery is not a model that anyone would choose.
+        if not step["breach"] or step["step"] not in ("slim", "branches", "channels")
+    ]
+    return sections.trade_chart(
+        f"The ladder, on {'synthetic ' * ladder['synthetic']}val frames",
+        {"cost model" if estimated else ladder["hardware"]: contenders},
+        ladder["budget"]["max_drop"],
+        f"{'estimated ' * estimated}frames per second, network alone",
+    )

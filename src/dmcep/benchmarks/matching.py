@@ -31,22 +31,29 @@ class ClassMatches:
 
     def average_precision(self, repeats: np.ndarray) -> np.ndarray:
         """COCO's 101-point AP at each IoU level, with frame `i` counted `repeats[i]` times."""
+        return self.precision_curves(repeats).mean(1)
+
+    def precision_curves(self, repeats: np.ndarray) -> np.ndarray:
+        """IoU levels x 101 recalls."""
         objects, weight = self.objects @ repeats, repeats[self.frames]
         if not objects:
-            return np.full(IOU_LEVELS, np.nan)
+            return np.full((IOU_LEVELS, len(_RECALL_POINTS)), np.nan)
         # False alarms after the last hit change nothing, and are most of the detections.
-        end = len(np.trim_zeros(self.hits.any(0), "b"))
+        end = np.flatnonzero(self.hits.any(0)).max(initial=-1) + 1
         found = (self.hits[:, :end] * weight[:end]).cumsum(1)
         precision = np.zeros((IOU_LEVELS, end + 1))
         precision[:, :end] = found / weight[:end].cumsum().clip(1)
         envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
         points = np.array([np.searchsorted(row / objects, _RECALL_POINTS) for row in found])
-        return np.take_along_axis(envelope, points, 1).mean(1)
+        return np.take_along_axis(envelope, points, 1)
 
     def found_per_frame(self, threshold: float) -> np.ndarray:
         """Objects found at IoU 0.5 by detections that reach `threshold`."""
         frames = self.frames[self.hits[0] & (self.scores >= threshold)]
         return np.bincount(frames, minlength=len(self.objects))
+
+    def reported_per_frame(self, threshold: float) -> np.ndarray:
+        return np.bincount(self.frames[self.scores >= threshold], minlength=len(self.objects))
 
 
 def match(

@@ -1,19 +1,12 @@
 """Figures as tables of text, for the terminal and for reports alike."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
+
+from dmcep.core.table import Table
 
 _LEAST_OBJECTS = 300
 """With fewer, one point can be lost without a single object showing it."""
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-    text_columns: tuple[int, ...] = (0,)
-    """These align left, and the numbers right."""
 
 
 def percent(share: float | None) -> str:
@@ -58,14 +51,14 @@ def step_table(ladder: dict[str, Any]) -> Table:
     return Table("The ladder, on val", header, rows, text_columns=(0, 7))
 
 
-def class_table(ladder: dict[str, Any]) -> Table:
-    result = ladder["result"]
+def class_table(classes: dict[str, Any], title: str) -> Table:
+    judged = any("verdict" in each for each in classes.values())
     rows = [
-        (name, str(each["objects"]), change(each["ap"]), change(each["recall"]), each["verdict"])
-        for name, each in result["classes"].items()
+        [name, str(x["objects"]), change(x["ap"]), change(x["recall"]), x.get("verdict", "")]
+        for name, x in classes.items()
     ]
-    title = f"Change by class on {result['split']}, in points, with 95% intervals"
-    return Table(title, ("class", "objects", "AP50-95", "recall", "budget"), rows, (0, 4))
+    header = ("class", "objects", "AP50-95", "recall", "budget" * judged)
+    return Table(f"{title}, in points, with 95% intervals", header, rows, (0, 4))
 
 
 def degraded_table(ladder: dict[str, Any]) -> Table:
@@ -120,17 +113,40 @@ def ladder_summary(ladder: dict[str, Any]) -> list[str]:
 
 
 def bench_table(figures: dict[str, Any]) -> Table:
-    models = figures["models"]
-    rows = [
-        ("backend", *(model["backend"] for model in models)),
-        ("mAP50", *(percent(model["map50"]) for model in models)),
-        ("mAP50-95", *(percent(model["map50_95"]) for model in models)),
-    ]
-    for stage in models[0]["stages"]:
-        times = (f"{model['stages'][stage]['p50_ms']:.2f}" for model in models)
-        rows.append((f"{stage.replace('_', ' ')}, ms", *times))
-    for label, key in ("network", "network_fps"), ("end to end", "end_to_end_fps"):
-        rates = (f"{model[key]:.0f} ({model[key] / models[0][key]:.1f}x)" for model in models)
+    models, first = figures["models"], figures["models"][0]
+    rows: list[tuple[str, ...]] = []
+
+    def add(label: str, cell: Callable[[dict[str, Any]], str]) -> None:
+        rows.append((label, *map(cell, models)))
+
+    add("backend", lambda model: model["backend"])
+    add("mAP50", lambda model: percent(model["map50"]))
+    add("mAP50-95", lambda model: percent(model["map50_95"]))
+    add("change, 95% interval", lambda x: change((x["against_first"] or {}).get("map50_95")))
+    for stage in first["stages"]:
+        times = (
+            "{p50_ms:.2f} / {p95_ms:.2f} / {p99_ms:.2f}".format(**x["stages"][stage])
+            for x in models
+        )
+        rows.append((f"{stage.replace('_', ' ')}, ms: p50 / p95 / p99", *times))
+    for label, key in (
+        ("network", "network_fps"),
+        ("end to end", "end_to_end_fps"),
+        ("from files, overlapped", "from_files_fps"),
+    ):
+        rates = (f"{model[key]:.0f} ({model[key] / first[key]:.1f}x)" for model in models)
         rows.append((f"{label}, FPS", *rates))
+    advance = f"{figures['metres_per_frame']:g} m a frame"
+    add(f"top speed at {advance}, km/h", lambda model: f"{model['top_speed_kmh']:.0f}")
+    if first["joules_per_frame"]:
+        add("joules per frame", lambda model: f"{model['joules_per_frame']:.3f}")
+    add("most frames in one call", lambda model: str(model["frames_per_call"]))
+    add(
+        f"network FPS at batch {' / '.join(first['batch_fps'])}",
+        lambda model: " / ".join(f"{fps:.0f}" for fps in model["batch_fps"].values()),
+    )
+    add("start-up, s", lambda model: f"{model['start_up_s']:.2f}")
+    add("peak memory, MB", lambda x: f"{x['peak_memory_mb']:.0f}" if x["peak_memory_mb"] else "-")
     frames = "{}x{} ".format(*figures["frame_size"]) + "synthetic " * figures["synthetic"]
-    return Table(f"{frames}{figures['split']} frames", ("", *(x["model"] for x in models)), rows)
+    title = f"{figures['hardware']}: {frames}{figures['split']} frames"
+    return Table(title, ("", *(model["model"] for model in models)), rows)

@@ -1,15 +1,11 @@
 """Interleaved timing. Machines drift, so contenders take turns and are compared as ratios."""
 
-import platform
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-
-from dmcep.core.parallel import core_count
 
 K = TypeVar("K")
 _TURN_S = 0.05
@@ -36,17 +32,6 @@ def time_interleaved(jobs: Mapping[K, Callable[[], object]], seconds: float) -> 
             samples[name] += _repeat(job, min(_TURN_S, seconds / _LEAST_ROUNDS))
         rounds += 1
     return {name: _summary(times_s) for name, times_s in samples.items()}
-
-
-def cpu_description() -> str:
-    """The processor, for stating beside a figure. VNNI decides how much INT8 can gain."""
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
-    flags = facts.get("flags", "")
-    features = [name for name in ("avx2", "avx512f", "vnni", "amx") if name in flags]
-    name = facts.get("model name") or platform.machine()
-    return ", ".join([name, f"{core_count()} cores", *features])
 
 
 def _repeat(job: Callable[[], object], seconds: float) -> list[float]:

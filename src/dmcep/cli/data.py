@@ -8,25 +8,30 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dmcep.cli.options import Json, Out
-from dmcep.cli.output import check_json_target, print_table, save_json
+from dmcep.cli.output import check_target, print_table, save_json
 from dmcep.core.errors import DmcepError
 
 
 class SetKind(str, Enum):
     track = "track"
+    line = "line"
 
 
 def synth(
-    kind: Annotated[SetKind, Argument(help="What to render.")],
+    kind: Annotated[SetKind, Argument(help="A labelled set, or a stretch of line for `run`.")],
     out: Out,
     count: Annotated[int, Option(min=3, help="Frames in all.")] = 600,
     seed: Annotated[int, Option(min=0)] = 0,
     size: Annotated[int, Option(min=64, max=2048, help="The frames' side, in pixels.")] = 640,
 ) -> None:
-    """Render a labelled, synthetic data set, split 8:1:1."""
+    """Render synthetic frames. A labelled set is split 8:1:1."""
+    from dmcep.data.synth.line import write_line
     from dmcep.data.synth.write import split_counts, write_track_set
 
-    write_track_set(out, split_counts(count), seed, size)
+    if kind is SetKind.line:
+        write_line(out, count, seed, size)
+    else:
+        write_track_set(out, split_counts(count), seed, size)
     print(f"Wrote {count} synthetic {kind.value} frames to {out}")
 
 
@@ -34,11 +39,11 @@ def check(
     data: Annotated[Path, Argument(help="A data.yaml, or its folder.")], json: Json = None
 ) -> None:
     """Report a data set's classes, pairing and depth range, and every problem in it."""
-    from dmcep.benchmarks.tables import Table
+    from dmcep.core.table import Table
     from dmcep.data.check import check_dataset
     from dmcep.data.dataset import open_dataset
 
-    check_json_target(json)
+    check_target(json)
     dataset = open_dataset(data)
     reports = check_dataset(dataset)
     splits = reports.values()

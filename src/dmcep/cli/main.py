@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dmcep.cli import data, models, target, workstation
+from dmcep.cli import car, data, measuring, models, target, workstation
 from dmcep.cli.output import show_log
 from dmcep.core.errors import DmcepError
 
@@ -27,14 +27,20 @@ for command in (
     target.profile,
     models.detect,
     models.eval,
-    models.bench,
+    measuring.bench,
+    measuring.merge,
+    measuring.gate,
+    car.run,
+    car.status,
+    car.report,
+    car.switch,
     target.doctor,
 ):
     app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 0 when done, 1 when a budget failed, and 2 on bad input or usage."""
+    """Exits with 0 when done, 1 when a gate or budget failed, and 2 on bad input or usage."""
     show_log(logging.INFO)
     try:
         app(arguments, prog_name="dmcep")

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dmcep.cli.options import BackendName, Data, Json, Model, Split, Threads
-from dmcep.cli.output import check_json_target, print_table, save_json
+from dmcep.cli.output import check_target, print_table, save_json
 
 Confidence = Annotated[float | None, Option(help="One threshold, in place of each class's own.")]
 
@@ -29,7 +29,7 @@ def detect(
     from dmcep.workflows import detection
     from dmcep.workflows.detector import Detector
 
-    check_json_target(json)
+    check_target(json)
     if draw:
         check_replaceable(draw)
     samples = detection.find_samples(images, depth)
@@ -65,36 +65,10 @@ def eval(
     from dmcep.workflows.detector import Detector
     from dmcep.workflows.evaluation import evaluate_split
 
-    check_json_target(json)
+    check_target(json)
     dataset, detector = open_dataset(data), Detector(model, backend, threads, confidence)
     figures = evaluate_split(detector, dataset, split).to_json()
     frames = f"{figures['images']} {'synthetic ' * dataset.synthetic}{split} frames"
     print_table(evaluation_table(figures, f"{frames}, on {detector.backend.name}"))
     facts = {"backend": detector.backend.name, "split": split, "synthetic": dataset.synthetic}
     save_json(json, figures | facts)
-
-
-def bench(
-    models: Annotated[
-        list[Path], Argument(help="Bundles or checkpoints. Ratios are to the first.")
-    ],
-    data: Data,
-    split: Split = "val",
-    seconds: Annotated[float, Option(min=0.01, help="Time spent on each stage of each.")] = 1.0,
-    json: Json = None,
-    backend: BackendName = None,
-    threads: Threads = None,
-) -> None:
-    """Time models in turns, by stage, beside their accuracy."""
-    from dmcep.benchmarks.tables import bench_table
-    from dmcep.data.dataset import open_dataset
-    from dmcep.workflows import bench as workflow
-    from dmcep.workflows.detector import Detector
-
-    check_json_target(json)
-    dataset = open_dataset(data)
-    detectors = [(str(model), Detector(model, backend, threads)) for model in models]
-    figures = workflow.bench(detectors, dataset, split, seconds)
-    print_table(bench_table(figures))
-    print(f"Medians, on {figures['hardware']}. End to end starts from arrays, after decoding.")
-    save_json(json, figures)

@@ -9,7 +9,7 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.files import write_json
 
 if TYPE_CHECKING:
-    from dmcep.benchmarks.tables import Table
+    from dmcep.core.table import Table
 
 _LOG_WIDTH = 150
 
@@ -43,10 +43,10 @@ def print_table(table: "Table") -> None:
     rich.console.Console(markup=False, emoji=False, highlight=False, width=width).print(drawn)
 
 
-def check_json_target(path: Path | None) -> None:
-    """Refuse, before the work, a --json that would replace a file of another kind."""
-    if path and path.exists() and (path.is_dir() or path.suffix.lower() != ".json"):
-        raise DmcepError(f"{path} exists and is not a .json file. Choose another name.")
+def check_target(path: Path | None, suffix: str = ".json") -> None:
+    """Refuse, before the work, an output that would replace a file of another kind."""
+    if path and path.exists() and (path.is_dir() or path.suffix.lower() != suffix):
+        raise DmcepError(f"{path} exists and is not a {suffix} file. Choose another name.")
 
 
 def save_json(path: Path | None, figures: Any) -> None:

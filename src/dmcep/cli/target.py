@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from dmcep.cli.options import BundlePath, Json
-from dmcep.cli.output import check_json_target, print_table, save_json
+from dmcep.cli.output import check_target, print_table, save_json
 
 if TYPE_CHECKING:
     from dmcep.runtime.profile import Profile
@@ -21,8 +21,8 @@ def build(
     from dmcep.core.config import load_settings
     from dmcep.runtime.bundle import Bundle
     from dmcep.runtime.engine_build import BuildSettings
+    from dmcep.runtime.profiling import profile_bundle
     from dmcep.workflows.building import build_engine
-    from dmcep.workflows.profiling import profile_bundle
 
     opened = Bundle(bundle)
     plan, tested = build_engine(opened, load_settings(BuildSettings, config))
@@ -35,13 +35,13 @@ def build(
 def profile(
     bundle: BundlePath,
     out: Annotated[Path, Option(help="The JSON file to write, for `compress --costs`.")],
-    backend: Annotated[str | None, Option(help="tensorrt or onnxruntime.")] = None,
+    backend: Annotated[str | None, Option(help="tensorrt, openvino or onnxruntime.")] = None,
 ) -> None:
     """Time each module on this machine, and list float layers and reformats."""
     from dmcep.runtime.bundle import Bundle
-    from dmcep.workflows.profiling import profile_bundle
+    from dmcep.runtime.profiling import profile_bundle
 
-    check_json_target(out)
+    check_target(out)
     measured = profile_bundle(Bundle(bundle), backend)
     _print_profile(measured)
     save_json(out, asdict(measured))
@@ -54,7 +54,7 @@ def doctor(
     """Show what this machine has, and what to install or change."""
     from dmcep.workflows.doctor import examine
 
-    check_json_target(json)
+    check_target(json)
     checks = examine(bundle)
     for check in checks:
         print(f"{check.name:15} {'ok' if check.works else 'NO':3} {check.detail}")
@@ -62,7 +62,7 @@ def doctor(
 
 
 def _print_profile(measured: "Profile") -> None:
-    from dmcep.benchmarks.tables import Table
+    from dmcep.core.table import Table
 
     total_ms = sum(measured.modules_ms.values())
     rows: list[tuple[str, ...]] = [

@@ -1,5 +1,8 @@
 """Commands that need torch."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from enum import Enum
 from pathlib import Path
@@ -8,7 +11,7 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from dmcep.cli.options import Checkpoint, Data, Device, Json, Out, RecipeFile, Resume
-from dmcep.cli.output import check_json_target, print_table, save_json
+from dmcep.cli.output import check_target, print_table, save_json, show_log
 from dmcep.core.errors import require_workstation
 
 
@@ -26,9 +29,11 @@ class PrecisionName(str, Enum):
 def demo(out: Out = Path("runs/demo"), json: Json = None) -> None:
     """Render frames, compress the packaged checkpoint, and show the ladder."""
     require_workstation()
+    from dmcep.core.machine import keep_freed_memory
     from dmcep.workflows.demo import run_demo
 
-    check_json_target(json)
+    keep_freed_memory()
+    check_target(json)
     ladder = run_demo(out)
     _finish_ladder(ladder, out, json, f"Pictures of detections: {out / 'detections'}")
 
@@ -50,13 +55,14 @@ def train(
     from dmcep.train import run
     from dmcep.train.recipe import Recipe
 
-    check_json_target(json)
+    check_target(json)
     settings = load_settings(Recipe, recipe)
     if epochs:
         settings = replace(settings, schedule=replace(settings.schedule, epochs=epochs))
-    history = run.train(open_dataset(data), out, settings, init, resume, device)
-    validated = [epoch for epoch in history if epoch.map50_95 is not None]
-    best = max(reversed(validated), key=lambda epoch: epoch.map50_95 or 0)
+    with _leading(device) as leads:
+        history = run.train(open_dataset(data), out, settings, init, resume, device)
+    if not leads or not (best := run.best_epoch(history)):
+        return
     scores = f"mAP50 {best.map50:.3f}, mAP50-95 {best.map50_95:.3f}"
     print(f"Wrote {out / run.BEST}: epoch {best.epoch}, val {scores}")
     save_json(json, {"best": asdict(best), "epochs": [asdict(epoch) for epoch in history]})
@@ -86,7 +92,7 @@ def compress(
     from dmcep.core.config import load_settings
     from dmcep.data.dataset import open_dataset
 
-    check_json_target(json)
+    check_target(json)
     settings = load_settings(CompressRecipe, recipe)
     if max_drop is not None:
         settings = replace(settings, budget=replace(settings.budget, max_drop=max_drop))
@@ -94,7 +100,11 @@ def compress(
         settings = replace(settings, minutes=minutes)
     if target:
         settings = replace(settings, target=target.value)
-    figures = ladder.compress(checkpoint, open_dataset(data), out, settings, resume, device, costs)
+    dataset = open_dataset(data)
+    with _leading(device) as leads:
+        if not leads:
+            return ladder.assist(checkpoint, dataset, device)
+        figures = ladder.compress(checkpoint, dataset, out, settings, resume, device, costs)
     _finish_ladder(figures, out, json)
 
 
@@ -125,13 +135,29 @@ def export(
         print(f"  {target}.onnx: {graph.precision.upper()}, {accuracy}")
 
 
+@contextmanager
+def _leading(device: str | None) -> Iterator[bool]:
+    """Join the other processes under `torchrun`. Only the leader reports."""
+    from dmcep.core.machine import keep_freed_memory
+    from dmcep.model.device import pick_device
+    from dmcep.train.team import joined_team
+
+    keep_freed_memory()
+    with joined_team(pick_device(device)) as team:
+        if not team.leads:
+            show_log(logging.WARNING)
+        yield team.leads
+
+
 def _finish_ladder(ladder: dict[str, Any], out: Path, json: Path | None, *notes: str) -> None:
     from dmcep.benchmarks import tables
 
-    for make in tables.class_table, tables.degraded_table, tables.step_table:
-        print_table(make(ladder))
-    where = f"Bundle: {out / 'bundle'}", f"Report: {out / 'report.html'}"
-    print(*tables.ladder_summary(ladder), *where, *notes, sep="\n")
+    result = ladder["result"]
+    print_table(tables.class_table(result["classes"], f"Change by class on {result['split']}"))
+    print_table(tables.degraded_table(ladder))
+    print_table(tables.step_table(ladder))
+    where = f"Bundle: {out / 'bundle'}", *notes, f"Report: {out / 'report.html'}"
+    print(*tables.ladder_summary(ladder), *where, sep="\n")
     save_json(json, ladder)
-    if ladder["result"]["breach"]:
+    if result["breach"]:
         raise Exit(1)

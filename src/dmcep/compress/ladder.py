@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from dmcep.benchmarks.ladder_report import ladder_html
-from dmcep.benchmarks.timing import cpu_description
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.journal import FOLDER, Journal, holds_a_run
 from dmcep.compress.judge import Judge
@@ -18,6 +17,7 @@ from dmcep.compress.outcome import result_summary, step_rows
 from dmcep.compress.pruning import Pruning
 from dmcep.compress.quantization import Quantization
 from dmcep.compress.recipe import CompressRecipe
+from dmcep.compress.recover import follow_recoveries
 from dmcep.compress.steps import Made, Step, StepTaker, steps_taken
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256, write_atomic, write_json
@@ -30,8 +30,11 @@ from dmcep.export.writer import write_bundle
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.device import pick_device
 from dmcep.model.network import Dmcep
-from dmcep.runtime.cuda import current_gpu
+from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.loading import SIMULATED, device_of
 from dmcep.runtime.profile import read_profile
+from dmcep.runtime.profiling import profile_bundle
+from dmcep.train.team import current_team
 
 _FILES = ("model.safetensors", "ladder.json", "report.html")
 _BUNDLES = ("bundle", "baseline")
@@ -55,8 +58,9 @@ def compress(
     original.int8 = None
     target: Target = recipe.target or ("tensorrt" if torch.cuda.is_available() else "cpu")
     dataset.check_names(original.spec.names)
+    used = ["train", "val", *["test"] * ("test" in dataset.folders)]
     # Every split is read now, so that a bad file stops the run before the long work.
-    splits = {name: FrameSet(dataset, name, original.spec.input) for name in dataset.folders}
+    splits = {name: FrameSet(dataset, name, original.spec.input) for name in used}
     provenance = {
         "checkpoint": sha256(checkpoint.read_bytes()),
         "data": dataset.fingerprint("train", "val"),
@@ -80,28 +84,46 @@ def compress(
     pruned = pruning.climb(first)
     final, int8 = Quantization(taker, splits["train"], publish_at_s).climb(pruned)
 
+    current_team().from_leader(None)  # No more recoveries.
+
     log.info("Measuring the result")
     trials, model = _shipped(judge, final, int8)
     split = "test" if "test" in splits else "val"
-    ladder = {
+    ladder: dict[str, Any] = {
         "format": 1,
         "target": target,
         "budget": asdict(recipe.budget),
-        "hardware": current_gpu().name
-        if final.figures.backend == "tensorrt"
-        else cpu_description(),
+        "hardware": device_of(final.figures.backend),
         "synthetic": dataset.synthetic,
         "steps": step_rows(taker.steps, final),
         "result": result_summary(judge, final, trials[0], split, splits[split]),
     }
     # ladder.json goes first and comes last, so it never describes another run's bundle.
     (out / "ladder.json").unlink(missing_ok=True)
-    write_bundle(out / "baseline", judge.baselines, provenance, measure="all")
-    write_bundle(out / "bundle", trials, provenance | steps_taken(final), measure="all")
+    write_bundle(out / "baseline", judge.baselines, first.figures.gflops, provenance, "all")
+    write_bundle(
+        out / "bundle", trials, final.figures.gflops, provenance | steps_taken(final), "all"
+    )
     save_checkpoint(model, out / "model.safetensors")
+    ladder["profiles"] = {
+        name: asdict(profile_bundle(Bundle(out / folder), trial.fastest))
+        for name, folder, trial in (
+            ("original", "baseline", judge.baselines[0]),
+            ("compressed", "bundle", trials[0]),
+        )
+        if trial.fastest != SIMULATED
+    }
     write_atomic(out / "report.html", ladder_html(ladder).encode())
+    for missed in ladder["result"]["missed"]:
+        del missed["pictures"]
     write_json(out / "ladder.json", ladder)
     return ladder
+
+
+def assist(checkpoint: Path, dataset: Dataset, device: str | None = None) -> None:
+    """What the processes other than rank 0 do under `torchrun`."""
+    frames = FrameSet(dataset, "train", load_checkpoint(checkpoint).spec.input)
+    follow_recoveries(frames, pick_device(device))
 
 
 def _shipped(judge: Judge, final: Step, int8: Step) -> tuple[list[Trial], Dmcep]:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from dmcep.benchmarks.compare import compare
+from dmcep.benchmarks.diagnosis import diagnose, missed_objects
 from dmcep.benchmarks.evaluate import evaluate
 from dmcep.benchmarks.robustness import evaluate_degraded
 from dmcep.compress.judge import Judge
@@ -59,8 +60,9 @@ def result_summary(
         "breach": budget.breach(
             comparison, {each.__name__: drops[each.__name__] for each in guarded}
         ),
-        "original": before.to_json(),
-        "compressed": after.to_json(),
+        "original": before.to_json() | diagnose(before),
+        "compressed": after.to_json() | diagnose(after),
+        "missed": missed_objects(before, after, frames.samples, detectors[1]),
         "classes": {
             name: {"verdict": budget.verdict(drop, len(comparison.classes)), **asdict(drop)}
             if (drop := comparison.classes.get(name))

@@ -2,10 +2,13 @@
 
 import copy
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from dmcep.core.progress import progress
 from dmcep.data.frames import FrameSet
@@ -13,6 +16,7 @@ from dmcep.model.checkpoint import read_tensors, write_tensors
 from dmcep.model.network import Dmcep
 from dmcep.train.loop import Trainer
 from dmcep.train.recipe import Schedule
+from dmcep.train.team import current_team
 
 _PROBE_STEPS = 3
 
@@ -30,13 +34,32 @@ def recovered(
     model: Dmcep, teacher: Dmcep | None, frames: FrameSet, schedule: Schedule, state_file: Path
 ) -> Dmcep:
     """`model` after distillation. A run that was killed goes on from `state_file`."""
-    trainer = Trainer(model, frames, schedule, teacher)
-    if state_file.exists():
-        trainer.restore(read_tensors(state_file)[0])
-    for _ in progress(range(trainer.epoch, schedule.epochs), "Recovering", schedule.epochs):
-        trainer.run_epoch(quiet=True)
+    team, state = current_team(), read_tensors(state_file)[0] if state_file.exists() else None
+    if team.size > 1:
+        models = (each and copy.deepcopy(each).cpu() for each in (model, teacher))
+        team.from_leader((*models, schedule, state))
+    trainer = Trainer(model, frames, schedule, teacher, team)
+    epochs = _epochs(trainer, state)
+    for _ in progress(epochs, "Recovering", schedule.epochs - trainer.epoch):
         write_tensors(state_file, trainer.state(), {})
     return trainer.average
+
+
+def follow_recoveries(frames: FrameSet, device: torch.device) -> None:
+    """Under `torchrun`: take a share of each recovery that the leader starts, until it is done."""
+    team = current_team()
+    job: Any
+    while job := team.from_leader(None):
+        model, teacher, schedule, state = job
+        trainer = Trainer(model.to(device), frames, schedule, teacher and teacher.to(device), team)
+        for _ in _epochs(trainer, state):
+            pass
+
+
+def _epochs(trainer: Trainer, state: dict[str, Tensor] | None) -> Iterator[float]:
+    if state:
+        trainer.restore(state)
+    return (trainer.run_epoch(quiet=True) for _ in range(trainer.epoch, trainer.schedule.epochs))
 
 
 def epoch_seconds(model: Dmcep, teacher: Dmcep, frames: FrameSet, schedule: Schedule) -> float:

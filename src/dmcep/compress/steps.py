@@ -97,7 +97,7 @@ class StepTaker:
         save_checkpoint(model, folder / "model.safetensors")
         if not figures.breach:
             provenance = self.provenance if unchanged else self.provenance | {"steps": folder.name}
-            write_bundle(folder / "bundle", trials, provenance, measure="first")
+            write_bundle(folder / "bundle", trials, figures.gflops, provenance, measure="first")
         return {
             "detail": made.detail,
             "training_steps": made.training_steps,

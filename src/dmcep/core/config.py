@@ -56,6 +56,8 @@ def check_format(found: object, supported: int, source: Path) -> None:
 
 def _convert(kind: Any, value: Any, key: str, default: Any = None) -> Any:
     origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any:
+        return value
     if origin in (types.UnionType, typing.Union):  # Only `X | None` is used.
         return None if value is None else _convert(args[0], value, key, default)
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):

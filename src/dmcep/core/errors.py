@@ -7,6 +7,10 @@ class DmcepError(Exception):
     """Bad input or usage. The message is one line that names the file and the remedy."""
 
 
+class WrongOutputError(DmcepError):
+    """A model runs, but what it computes cannot be trusted."""
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Raise, naming the install command, unless all of `modules` are installed."""
     for module in modules:

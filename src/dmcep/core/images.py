@@ -40,5 +40,6 @@ def read_pixels(path: Path) -> np.ndarray:
     return pixels
 
 
-def encode(pixels: np.ndarray, suffix: str) -> bytes:
-    return cv2.imencode(suffix, pixels)[1].tobytes()
+def encode(pixels: np.ndarray, suffix: str, quality: int = 95) -> bytes:
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix == ".jpg" else []
+    return cv2.imencode(suffix, pixels, options)[1].tobytes()

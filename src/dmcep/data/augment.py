@@ -8,6 +8,7 @@ import numpy as np
 from dmcep.core.boxes import Labels
 from dmcep.core.config import check_range
 from dmcep.core.preprocess import Frame, divide_out_holes
+from dmcep.data import weather
 from dmcep.data.degrade import degradations
 from dmcep.data.frames import FrameSet
 
@@ -30,10 +31,12 @@ class Augmentation:
     """The strength of changes in gain, gamma and noise."""
     degraded: float = 0.0
     """The share of views with glare, darkness, depth holes or misregistration."""
+    weather: float = 0.0
+    """The share of views with rain, snow or fog."""
 
     def __post_init__(self) -> None:
         check_range(self, 0, 1, "mosaic", "affine", "shift", "flip_across", "flip_along", "light")
-        check_range(self, 0, 1, "degraded")
+        check_range(self, 0, 1, "degraded", "weather")
         check_range(self, 0, 0.9, "scale")
         check_range(self, 0, 45, "turn_deg")
 
@@ -65,6 +68,8 @@ def training_view(
         kept.append(Labels(boxes, labels.classes).within(*window))
         index = int(rng.integers(len(frames)))
     boxes, classes = [each.boxes for each in kept], [each.classes for each in kept]
+    if settings.weather and rng.random() < settings.weather:
+        image = weather.KINDS[rng.integers(len(weather.KINDS))](image, rng)
     view = Frame(image, depth)
     if settings.degraded and rng.random() < settings.degraded:
         choices = degradations(frames.spec)

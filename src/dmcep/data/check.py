@@ -37,7 +37,8 @@ class _Finding:
 
 def check_dataset(dataset: Dataset) -> dict[str, SplitReport]:
     kinds: list[str] = []
-    return {split: _check_split(dataset, split, kinds) for split in dataset.folders}
+    splits = dict.fromkeys(("train", "val", *dataset.folders))
+    return {split: _check_split(dataset, split, kinds) for split in splits}
 
 
 def _check_split(dataset: Dataset, split: str, kinds: list[str]) -> SplitReport:

@@ -109,9 +109,9 @@ def open_dataset(path: Path) -> Dataset:
     for split in SPLITS:
         if isinstance(entry := description.get(split), str):
             folders[split] = source.parent / entry
-        elif entry is not None or split != "test":
+        elif entry is not None or (split == "test" and not folders):
             raise DmcepError(
-                f"{source} names no `{split}` folder. Write `{split}: images/{split}`."
+                f"{source} needs a folder for each split that it has, such as `val: images/val`."
             )
     names = _names(description.get("names"), source)
     return Dataset(source, names, folders, description.get("synthetic") is True)

@@ -17,7 +17,7 @@ class FrameSet:
     """Labelled frames, kept in a temporary file so that the set may be larger than memory."""
 
     def __init__(self, dataset: Dataset, split: str, spec: InputSpec) -> None:
-        samples = dataset.samples(split)
+        self.samples = samples = dataset.samples(split)
         self.spec, self.class_count = spec, len(dataset.names)
         shape = (len(samples), spec.height, spec.width)
         self._images = _scratch((*shape, spec.channels), np.uint8)

@@ -64,7 +64,7 @@ def calibrate(graph: onnx.ModelProto, frames: Sequence[Frame]) -> Int8Ranges:
     for index, values in activations("Calibrating"):
         histograms[index].collect(torch.from_numpy(values))
 
-    ranges = {}
+    ranges: dict[str, float] = {}
     for group, histogram in zip(groups, histograms, strict=True):
         limit = least_error_limit(histogram._calib_hist, histogram._calib_bin_edges)
         ranges |= dict.fromkeys(group.ports, limit)

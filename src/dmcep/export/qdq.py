@@ -63,7 +63,7 @@ class _Editor:
 
     def spans(self, tensors: set[str]) -> dict[str, tuple[float, float]]:
         """The lowest and highest value of `tensors`, and of all that share a scale with them."""
-        spans = {}
+        spans: dict[str, tuple[float, float]] = {}
         for group in self.view.scale_groups():
             if tensors.intersection(group.tensors):
                 limit = max(self.ranges.activations[port] for port in group.ports)

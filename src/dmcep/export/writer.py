@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from dmcep.benchmarks.timing import cpu_description
 from dmcep.core.files import sha256, staged_folder, write_atomic, write_json
+from dmcep.core.machine import cpu_description
 from dmcep.core.preprocess import Frame, prepare
 from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.data.frames import FrameSet
@@ -34,6 +34,7 @@ def selftest_frames(spec: InputSpec, val: FrameSet | None) -> list[Frame]:
 def write_bundle(
     out: Path,
     trials: Sequence[Trial],
+    gflops: float,
     provenance: dict[str, str],
     measure: Literal["all", "first", "none"],
 ) -> None:
@@ -49,7 +50,7 @@ def write_bundle(
         entries[str(trial.graph.target)] = trial.entry(backends)
     provenance = {"dmcep": version("dmcep"), "cpu": cpu_description(), **provenance}
     hashes = {name: sha256(content) for name, content in files.items()}
-    manifest = Manifest(1, first.spec.names, first.spec.input, entries, hashes, provenance)
+    manifest = Manifest(1, first.spec.names, first.spec.input, entries, hashes, provenance, gflops)
     with staged_folder(out) as stage:
         for name, content in files.items():
             write_atomic(stage / name, content)

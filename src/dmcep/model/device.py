@@ -1,5 +1,7 @@
 """Where PyTorch computes, and in which precision."""
 
+import os
+
 import torch
 
 from dmcep.core.errors import DmcepError
@@ -9,8 +11,10 @@ def pick_device(name: str | None = None) -> torch.device:
     """The device that was asked for, or else a GPU if there is one."""
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if device == torch.device("cuda"):  # Under torchrun each process takes its own GPU.
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
         torch.empty(1, device=device)
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, AttributeError) as error:
         raise DmcepError(
             f"PyTorch cannot use the device {name!r}. Use --device cpu, or cuda with a GPU."
         ) from error

@@ -26,7 +26,9 @@ class Dmcep(nn.Module):
         self.int8: Int8Ranges | None = None
         shape = spec.architecture
         planes = {"image": spec.input.channels, "depth": 2}
-        backbones = {stream: Backbone(planes[stream], shape) for stream in shape.streams}
+        backbones: dict[str, Backbone] = {
+            stream: Backbone(planes[stream], shape) for stream in shape.streams
+        }
         widths = backbones[shape.streams[0]].widths
         weighted = len(backbones) == 2 and shape.fusion == "dwmff"
         fused = tuple(len(backbones) * width for width in widths)

@@ -11,13 +11,17 @@ from typing import Any
 
 from dmcep.core.preprocess import Feed
 from dmcep.runtime.onnxruntime_backend import open_session
+from dmcep.runtime.openvino_backend import OpenVinoBackend
 from dmcep.runtime.profile import MODULES, module_of
 from dmcep.runtime.tensorrt_api import tensorrt
 from dmcep.runtime.tensorrt_backend import Lane
 
 _RUNS = 30
 _CONV_NAME = re.compile(rf"(?:{'|'.join(MODULES)})\.[\w.]+")
-_CONVERSIONS = ("ReorderInput", "ReorderOutput", "Transpose", "QuantizeLinear", "DequantizeLinear")
+_CONVERSIONS = (
+    *("ReorderInput", "ReorderOutput", "Transpose", "QuantizeLinear", "DequantizeLinear"),
+    *("Reorder", "Convert", "FakeQuantize"),
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,26 @@ def onnxruntime_layers(graph: bytes, feed: Feed) -> list[RunLayer]:
     ]
 
 
+def openvino_layers(graph: bytes, feed: Feed) -> list[RunLayer]:
+    """From OpenVINO's counters, which average over the runs."""
+    backend = OpenVinoBackend(graph, profiled=True)
+    for _ in range(_RUNS):
+        backend(feed)
+    return [
+        RunLayer(
+            each.node_name,
+            module_of(each.node_name),
+            1000 * each.real_time.total_seconds(),
+            (_conv_of(each.node_name),)
+            if "Convolution" in each.node_type and not each.exec_type.lower().endswith("8")
+            else (),
+            each.node_type in _CONVERSIONS,
+        )
+        for each in backend.request.profiling_info
+        if each.status.name == "EXECUTED"
+    ]
+
+
 def _conv_of(node: str) -> str:
-    """Undo ONNX Runtime's renaming of a convolution after the tensor that it writes."""
+    """Undo a runtime's renaming of a convolution after the tensor that it writes."""
     return node.removesuffix("_nchwc").split("/")[0]

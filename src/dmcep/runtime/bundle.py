@@ -12,7 +12,7 @@ from dmcep.core.config import check_format, parse
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import sha256
 from dmcep.core.preprocess import Frame
-from dmcep.core.spec import InputSpec, Precision, Target
+from dmcep.core.spec import TARGETS, InputSpec, Precision, Target
 
 FORMAT = 1
 MANIFEST, SELFTEST = "manifest.json", "selftest.npz"
@@ -57,6 +57,8 @@ class Manifest:
     files: dict[str, str]
     """The SHA-256 of every other file."""
     provenance: dict[str, str]
+    gflops: float
+    """Counted over one frame's convolutions."""
 
     def __post_init__(self) -> None:
         if self.graphs.keys() != {"cpu", "tensorrt"}:
@@ -76,11 +78,18 @@ class Bundle:
                 "`dmcep export` wrote, or the `bundle` folder from `dmcep compress`."
             )
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(stored := path.read_bytes())
             check_format(content["format"], FORMAT, path)
         except (ValueError, KeyError, TypeError) as error:
             raise DmcepError(f"{path} is broken. Copy the bundle again.") from error
         self.manifest = parse(Manifest, content, path)
+        self.digest = sha256(stored)
+        """It covers the whole bundle, since the manifest holds the other files' hashes."""
+
+    def contents(self) -> dict[str, bytes]:
+        """Every file by name, checked against its hash."""
+        files = {name: self._read(name) for name in (*map(graph_file, TARGETS), SELFTEST)}
+        return files | {MANIFEST: (self.folder / MANIFEST).read_bytes()}
 
     def graph(self, target: Target) -> bytes:
         return self._read(graph_file(target))

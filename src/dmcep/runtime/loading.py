@@ -2,10 +2,12 @@
 
 import importlib.util
 import math
-from pathlib import Path
+import sys
 
-from dmcep.core.errors import DmcepError
+from dmcep.core.errors import DmcepError, WrongOutputError
+from dmcep.core.machine import cpu_description
 from dmcep.core.spec import Target
+from dmcep.jetson.board import this_board
 from dmcep.runtime.backend import Backend
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.cuda import current_gpu
@@ -25,7 +27,6 @@ GRAPH_OF: dict[str, Target] = {
     "onnxruntime": "cpu",
     SIMULATED: "tensorrt",
 }
-_JETSON_MARK = Path("/etc/nv_tegra_release")
 
 
 def cpu_backends() -> list[str]:
@@ -33,9 +34,19 @@ def cpu_backends() -> list[str]:
     return [name for name in ("onnxruntime", "openvino") if importlib.util.find_spec(name)]
 
 
+def device_of(backend: str) -> str:
+    """What a backend computes on here, for stating beside a figure."""
+    if board := this_board():
+        return str(board)
+    on_gpu = "tensorrt" in backend and backend != SIMULATED
+    if on_gpu or (backend == "torch" and sys.modules["torch"].cuda.is_available()):
+        return f"{current_gpu().name} with {cpu_description()}"
+    return cpu_description()
+
+
 def default_backend(bundle: Bundle) -> str:
     # A Jetson that quietly ran on its CPU would leave most of the track uninspected.
-    if _JETSON_MARK.exists() or why_unusable() is None:
+    if this_board() or why_unusable() is None:
         return "tensorrt"
     measured = bundle.manifest.graphs["cpu"].measured
     usable = [name for name in cpu_backends() if name in measured]
@@ -68,7 +79,7 @@ def open_backend(
     backend = graph_backend(bundle.graph(target), name, threads, settings)
     expected = bundle.manifest.graphs[target].expected
     if problem := disagreement(backend, bundle.selftest_frames(), expected):
-        raise DmcepError(
+        raise WrongOutputError(
             f"{bundle.folder} fails its self-test on {name} on this machine: {problem}. "
             "Use another --backend, or export the bundle again with --precision fp16."
         )

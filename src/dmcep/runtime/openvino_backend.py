@@ -25,7 +25,7 @@ class OpenVinoBackend:
     name = "openvino"
     batch = lanes = 1
 
-    def __init__(self, graph: object, threads: int | None = None) -> None:
+    def __init__(self, graph: object, threads: int | None = None, profiled: bool = False) -> None:
         """`graph` is the content of an ONNX file, or an OpenVINO model."""
         core = import_openvino().Core()
         settings = {
@@ -34,14 +34,15 @@ class OpenVinoBackend:
             # Left alone it takes bfloat16 where it can, and boxes would differ between machines.
             "INFERENCE_PRECISION_HINT": "f32",
             "ENABLE_CPU_PINNING": False,
+            "PERF_COUNT": profiled,
         }
         model = core.read_model(graph) if isinstance(graph, bytes) else graph
         compiled = core.compile_model(model, "CPU", settings)
         self._inputs = [port.any_name for port in compiled.inputs]
-        self._request = compiled.create_infer_request()
+        self.request = compiled.create_infer_request()
         self._in_use = threading.Lock()
 
     def __call__(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
         with self._in_use:
-            outputs = self._request.infer([feed[name] for name in self._inputs], share_inputs=True)
+            outputs = self.request.infer([feed[name] for name in self._inputs], share_inputs=True)
         return outputs[0], outputs[1]

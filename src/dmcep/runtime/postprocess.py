@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from dmcep.core.errors import DmcepError
+from dmcep.core.errors import WrongOutputError
 
 NMS_IOU = 0.6
 
@@ -33,7 +33,7 @@ def postprocess(
     """One frame's candidates as detections inside `size` (width, height)."""
     if not np.isfinite(scores.sum() + boxes.sum()):
         # NaN passes no threshold, and would read as clean track.
-        raise DmcepError("The network's output is not finite. Export the model again.")
+        raise WrongOutputError("The network's output is not finite. Export the model again.")
     passed = scores >= thresholds
     rows, classes = np.nonzero(passed)
     boxes, scores = boxes[rows].clip(0, np.array(size * 2, np.float32)), scores[rows, classes]

@@ -73,7 +73,7 @@ class Lane:
         pinned = (ctypes.c_byte * size).from_address(
             self._own("cudaFreeHost", "cudaMallocHost", size)
         )
-        self._host[name] = np.frombuffer(pinned, dtype).reshape(shape)
+        self._host[name] = np.ctypeslib.as_array(pinned).view(dtype).reshape(shape)
         self._host[name].fill(0)
         self._device[name] = self._own("cudaFree", "cudaMalloc", size)
         self.context.set_tensor_address(name, self._device[name])

@@ -6,27 +6,38 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import core_count, ordered_map
 from dmcep.core.preprocess import Feed, to_feed
 from dmcep.data.augment import training_view
 from dmcep.data.frames import FrameSet
 from dmcep.train.assigner import Targets
 from dmcep.train.recipe import Schedule
+from dmcep.train.team import ALONE, Team
 
 
 def steps_per_epoch(frames: FrameSet, schedule: Schedule) -> int:
     return schedule.steps_per_epoch or -(-len(frames) // schedule.batch)
 
 
-def batches(frames: FrameSet, schedule: Schedule, epoch: int) -> Iterator[tuple[Feed, Targets]]:
+def batches(
+    frames: FrameSet, schedule: Schedule, epoch: int, team: Team = ALONE
+) -> Iterator[tuple[Feed, Targets]]:
+    """Each process of `team` gets its share of every batch."""
+    if schedule.batch % team.size:
+        raise DmcepError(
+            f"`batch` is {schedule.batch}, which {team.size} processes cannot share evenly. "
+            "Make it a multiple of that in the recipe."
+        )
     finishing = epoch >= round(schedule.epochs * (1 - schedule.finish))
     augment = replace(schedule.augment, mosaic=0) if finishing else schedule.augment
     crop = 0 if finishing else schedule.crop
     order = np.random.default_rng([schedule.seed, epoch]).permutation(len(frames))
     rows = np.resize(order, (steps_per_epoch(frames, schedule), schedule.batch))
+    rows = rows[:, team.rank :: team.size]
 
     def build(step: int) -> tuple[Feed, Targets]:
-        rng = np.random.default_rng([schedule.seed, epoch, step + 1])
+        rng = np.random.default_rng([schedule.seed, epoch, step + 1, team.rank])
         views = [training_view(frames, index, augment, crop, rng) for index in rows[step]]
         most = max(1, *(len(labels.classes) for _, labels in views))
         boxes = np.zeros((len(views), most, 4), np.float32)

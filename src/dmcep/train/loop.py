@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -11,13 +12,14 @@ from dmcep.core.preprocess import Feed
 from dmcep.core.progress import progress
 from dmcep.data.frames import FrameSet
 from dmcep.model.device import fast_dtype
-from dmcep.model.head import cell_grid
+from dmcep.model.head import Prediction, cell_grid
 from dmcep.model.network import Dmcep
 from dmcep.train.assigner import Targets
 from dmcep.train.batches import batches, steps_per_epoch
 from dmcep.train.loss import detection_loss, distillation_loss
 from dmcep.train.optimizers import build_optimizers
 from dmcep.train.recipe import Schedule
+from dmcep.train.team import ALONE, Team
 
 _LARGEST_GRADIENT = 10.0
 
@@ -26,10 +28,16 @@ class Trainer:
     """Fits a copy of `model`. The result is `average`, a moving average of its weights."""
 
     def __init__(
-        self, model: Dmcep, frames: FrameSet, schedule: Schedule, teacher: Dmcep | None = None
+        self,
+        model: Dmcep,
+        frames: FrameSet,
+        schedule: Schedule,
+        teacher: Dmcep | None = None,
+        team: Team = ALONE,
     ) -> None:
-        self.frames, self.schedule = frames, schedule
+        self.frames, self.schedule, self.team = frames, schedule, team
         self.model, self.average = _working_copy(model).train(), _working_copy(model)
+        self._shared = team.sharing_gradients(self.model)
         self.teacher = teacher and _working_copy(teacher)
         self.optimizers = build_optimizers(self.model, schedule)
         self.dtype = fast_dtype(model.device) if schedule.mixed_precision else torch.float32
@@ -40,18 +48,20 @@ class Trainer:
         """Train for one more epoch, and return its mean loss."""
         steps = steps_per_epoch(self.frames, self.schedule)
         label = f"Epoch {self.epoch + 1} of {self.schedule.epochs}"
-        work = batches(self.frames, self.schedule, self.epoch)
+        work = batches(self.frames, self.schedule, self.epoch, self.team)
         work = work if quiet else progress(work, label, steps)
         total = 0.0
         for step, (feed, targets) in enumerate(work, self.epoch * steps):
-            loss = batch_loss(self.model, feed, targets, self.teacher, self.dtype)
+            loss = batch_loss(self.model, feed, targets, self.teacher, self.dtype, self._shared)
             self._descend(loss, learning_rate(self.schedule, step, steps * self.schedule.epochs))
             self._update_average(step)
             total += loss.item()
             if not math.isfinite(total):
                 raise DmcepError("Training diverged. Lower `learning_rate` in the recipe.")
         self.epoch += 1
-        return total / steps
+        for model in self.model, self.average:
+            self.team.average_statistics(model)
+        return sum(self.team.from_all(total)) / steps / self.team.size
 
     def state(self) -> dict[str, Tensor]:
         """All that `restore` needs to go on as if the run had never stopped."""
@@ -110,12 +120,13 @@ def batch_loss(
     targets: Targets,
     teacher: Dmcep | None = None,
     dtype: torch.dtype = torch.float32,
+    forward: Callable[..., Prediction] | None = None,
 ) -> Tensor:
     """The loss against the labels, averaged with that against the teacher if there is one."""
     device, inputs = model.device, model.tensors(feed)
     cells = cell_grid(*feed["image"].shape[2:]).to(device)
     with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-        prediction = model(**inputs)
+        prediction = (forward or model)(**inputs)
         with torch.no_grad():
             taught = teacher(**inputs) if teacher else None
     loss = detection_loss(prediction, cells, Targets(*(part.to(device) for part in targets)))

@@ -1,5 +1,8 @@
 """The paper's SGD, and Muon, which needs fewer steps."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +16,7 @@ class Muon(torch.optim.Optimizer):
     PyTorch's own takes no convolution weights, and computes in bfloat16 even where that is slow.
     """
 
-    def __init__(self, weights: list[Tensor], lr: float, momentum: float, decay: float) -> None:
+    def __init__(self, weights: Sequence[Tensor], lr: float, momentum: float, decay: float) -> None:
         super().__init__(weights, {"lr": lr, "momentum": momentum, "weight_decay": decay})
 
     @torch.no_grad()
@@ -36,7 +39,7 @@ def build_optimizers(model: nn.Module, schedule: Schedule) -> list[torch.optim.O
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     rate, momentum, decay = schedule.learning_rate, schedule.momentum, schedule.weight_decay
     if schedule.optimizer == "sgd":
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [weight for weight in trained if weight.ndim > 1], "weight_decay": decay},
             {"params": [weight for weight in trained if weight.ndim == 1]},
         ]

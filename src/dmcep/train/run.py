@@ -4,20 +4,29 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from dmcep.benchmarks.evaluate import evaluate
+import numpy as np
+
+from dmcep.benchmarks.evaluate import Evaluation, answers, scored
 from dmcep.core.errors import DmcepError
-from dmcep.core.files import sha256, write_json
+from dmcep.core.files import sha256, write_atomic, write_json
 from dmcep.core.progress import log
 from dmcep.data.dataset import Dataset
 from dmcep.data.frames import FrameSet
 from dmcep.model.checkpoint import read_tensors, save_checkpoint, write_tensors
 from dmcep.model.device import pick_device
 from dmcep.model.torch_backend import torch_pipeline
+from dmcep.train.batches import batches
 from dmcep.train.initial import initial_model
 from dmcep.train.loop import Trainer
+from dmcep.train.pictures import batch_picture, curve_pictures
 from dmcep.train.recipe import Recipe
+from dmcep.train.team import current_team
 
 BEST, STATE, HISTORY = "best.safetensors", "resume.safetensors", "history.json"
+_BATCHES = ("batch-first.jpg", "batch-last.jpg")
+_FILES = (BEST, STATE, HISTORY, "loss.svg", "accuracy.svg", *_BATCHES)
+Identity = dict[str, str | None]
+"""What a resumed run must share with the run that it goes on from."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Epoch:
     loss: float
     map50: float | None = None
     map50_95: float | None = None
+    val_images: int | None = None
 
 
 def train(
@@ -37,8 +47,9 @@ def train(
     device: str | None = None,
 ) -> list[Epoch]:
     """Train into `out`, keeping the epoch with the best mAP50-95 on `val`."""
-    resuming = resume and (out / STATE).exists()
-    for name in () if resuming else (BEST, STATE, HISTORY):
+    team = current_team()
+    resuming = team.from_leader(resume and (out / STATE).exists())
+    for name in _FILES if team.leads and not resuming else ():
         if (out / name).exists():
             raise DmcepError(
                 f"{out / name} is from an earlier run. Choose another --out"
@@ -48,34 +59,60 @@ def train(
     identity = {
         "recipe or --epochs": json.dumps(asdict(recipe)),
         "data set": dataset.fingerprint("train", "val"),
-        "--init": init and sha256(init.read_bytes()),
+        "--init": sha256(init.read_bytes()) if init else None,
     }
     frames, val = (FrameSet(dataset, split, model.spec.input) for split in ("train", "val"))
-    trainer = Trainer(model, frames, recipe.schedule)
+    trainer = Trainer(model, frames, recipe.schedule, team=team)
     history = _resume(trainer, out / STATE, identity) if resuming else []
     log.info("Training on %s with %d frames, in %s", model.device, len(frames), trainer.dtype)
 
     while trainer.epoch < recipe.schedule.epochs:
         loss = trainer.run_epoch()
-        record, improved = Epoch(trainer.epoch, loss), False
+        record = Epoch(trainer.epoch, loss)
         line = f"Epoch {trainer.epoch} of {recipe.schedule.epochs}: loss {loss:.3f}"
         if (recipe.schedule.epochs - trainer.epoch) % recipe.validate_every == 0:
-            scores = evaluate(torch_pipeline(trainer.average), val).overall
-            record = Epoch(trainer.epoch, loss, scores.map50, scores.map50_95)
-            improved = all(scores.map50_95 >= (each.map50_95 or 0) for each in history)
+            evaluation = _validate(trainer, val)
+            scores, images = evaluation.overall, len(evaluation.detections)
+            record = Epoch(trainer.epoch, loss, scores.map50, scores.map50_95, images)
             line += f", val mAP50 {scores.map50:.3f}, mAP50-95 {scores.map50_95:.3f}"
         history.append(record)
-        rows = [asdict(each) for each in history]
-        if improved:
-            save_checkpoint(trainer.average, out / BEST, half=True)
-        write_tensors(out / STATE, trainer.state(), {"identity": identity, "history": rows})
-        write_json(out / HISTORY, rows)
+        if team.leads:
+            _save(trainer, history, identity, out)
         log.info(line)
     return history
 
 
-def _resume(trainer: Trainer, path: Path, identity: dict[str, str | None]) -> list[Epoch]:
-    tensors, header = read_tensors(path)
+def best_epoch(history: list[Epoch]) -> Epoch | None:
+    validated = [epoch for epoch in reversed(history) if epoch.map50_95 is not None]
+    return max(validated, key=lambda epoch: epoch.map50_95 or 0, default=None)
+
+
+def _validate(trainer: Trainer, val: FrameSet) -> Evaluation:
+    """Each process detects in its own frames, none twice, and all score the whole."""
+    team, detector = trainer.team, torch_pipeline(trainer.average)
+    own = np.array_split(range(len(val)), team.size)[team.rank].tolist()
+    shares = team.from_all(list(answers(detector, val.pick(own))))
+    return scored(detector, [answer for share in shares for answer in share])
+
+
+def _save(trainer: Trainer, history: list[Epoch], identity: Identity, out: Path) -> None:
+    rows, schedule = [asdict(each) for each in history], trainer.schedule
+    if best_epoch(history) is history[-1]:
+        save_checkpoint(trainer.average, out / BEST, half=True)
+    write_tensors(out / STATE, trainer.state(), {"identity": identity, "history": rows})
+    write_json(out / HISTORY, rows)
+    pictures = curve_pictures(rows, schedule.epochs)
+    for name, epoch in zip(_BATCHES, (0, schedule.epochs - 1), strict=True):
+        if trainer.epoch == 1:
+            batch = next(batches(trainer.frames, schedule, epoch))
+            pictures[name] = batch_picture(*batch, trainer.model.spec.names)
+    for name, content in pictures.items():
+        write_atomic(out / name, content)
+
+
+def _resume(trainer: Trainer, path: Path, identity: Identity) -> list[Epoch]:
+    team = trainer.team
+    tensors, header = team.from_leader(read_tensors(path) if team.leads else ({}, {}))
     for what, value in identity.items():
         if header.get("identity", {}).get(what) != value:
             raise DmcepError(

@@ -1,75 +1,124 @@
-"""Times detectors in turns, stage by stage, beside their accuracy."""
+"""Times models in turns, stage by stage, beside their accuracy."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from dmcep.benchmarks.timing import cpu_description, time_interleaved
+from dmcep.benchmarks.bench_report import FORMAT
+from dmcep.benchmarks.compare import compare
+from dmcep.benchmarks.diagnosis import diagnose, missed_objects
+from dmcep.benchmarks.evaluate import Evaluation
+from dmcep.benchmarks.stages import TIMED_FRAMES, batch_job, stage_jobs
+from dmcep.benchmarks.timing import time_interleaved
 from dmcep.core.errors import DmcepError
-from dmcep.core.preprocess import prepare, to_feed
+from dmcep.core.machine import versions
 from dmcep.data.dataset import Dataset, Sample
-from dmcep.runtime.loading import SIMULATED
-from dmcep.runtime.pipeline import Pipeline
+from dmcep.jetson.telemetry import sampling_power
+from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.loading import SIMULATED, device_of
+from dmcep.runtime.profiling import profile_bundle
+from dmcep.workflows.detection import detect_files
+from dmcep.workflows.detector import Detector
 from dmcep.workflows.evaluation import evaluate_split
+from dmcep.workflows.footprint import footprint
 
-_FRAMES = 8
+BATCHES = (1, 2, 4, 8)
 
 
 def bench(
-    detectors: Sequence[tuple[str, Pipeline]], dataset: Dataset, split: str, seconds: float
+    models: Sequence[Path],
+    dataset: Dataset,
+    split: str = "val",
+    seconds: float = 1.0,
+    backend: str | None = None,
+    threads: int | None = None,
+    batches: Sequence[int] = BATCHES,
+    metres_per_frame: float = 1.0,
 ) -> dict[str, Any]:
     """`end_to_end` starts from full-size arrays. Decoding their files is timed apart."""
-    if any(detector.backend.name == SIMULATED for _, detector in detectors):
+    if backend == SIMULATED:
         raise DmcepError(f"{SIMULATED} says nothing about speed. Use `dmcep eval` with it.")
-    accuracy = [evaluate_split(detector, dataset, split).overall for _, detector in detectors]
-    samples = dataset.samples(split)[:_FRAMES]
-    jobs = {
-        (index, stage): job
-        for index, (_, detector) in enumerate(detectors)
-        for stage, job in _stages(detector, samples).items()
-    }
-    timed = time_interleaved(jobs, seconds)
-    models = [
-        {
-            "model": name,
-            "backend": detector.backend.name,
-            **asdict(accuracy[index]),
-            "network_fps": 1000 / timed[index, "network"].p50_ms,
-            "end_to_end_fps": 1000 / timed[index, "end_to_end"].p50_ms,
-            "stages": {
-                stage: asdict(each) for (owner, stage), each in timed.items() if owner == index
-            },
-        }
-        for index, (name, detector) in enumerate(detectors)
-    ]
+    detectors = [Detector(model, backend, threads) for model in models]
+    scored = [evaluate_split(detector, dataset, split) for detector in detectors]
+    samples = dataset.samples(split)
+    rows: list[dict[str, Any]] = []
+    for model, detector, evaluation, speed in zip(
+        models, detectors, scored, _speeds(detectors, samples, batches, seconds), strict=True
+    ):
+        name = detector.backend.name
+        rows.append(
+            {
+                "model": str(model),
+                "backend": name,
+                **speed,
+                **_sustained(detector, samples[:TIMED_FRAMES], seconds, metres_per_frame),
+                **footprint(model, name, threads, samples[0]),
+                **evaluation.to_json(),
+                **diagnose(evaluation),
+                "profile": asdict(profile_bundle(Bundle(model), name)) if model.is_dir() else None,
+                "against_first": _change(scored[0], evaluation, samples, detector)
+                if rows
+                else None,
+            }
+        )
     height, width = samples[0].read(with_depth=False)[0].shape[:2]
     return {
-        "hardware": cpu_description(),
+        "format": FORMAT,
+        "hardware": " and ".join(dict.fromkeys(device_of(x.backend.name) for x in detectors)),
+        "versions": versions(),
+        "threads": threads,
+        "metres_per_frame": metres_per_frame,
+        "data": dataset.fingerprint(split),
         "split": split,
         "synthetic": dataset.synthetic,
         "frame_size": [width, height],
-        "models": models,
+        "models": rows,
     }
 
 
-def _stages(detector: Pipeline, samples: Sequence[Sample]) -> dict[str, Callable[[], object]]:
-    def cycling(work: Callable[[Any], object], inputs: Iterable[object]) -> Callable[[], object]:
-        endless = itertools.cycle(inputs)
-        return lambda: work(next(endless))
+def _speeds(
+    detectors: Sequence[Detector], samples: Sequence[Sample], batches: Sequence[int], seconds: float
+) -> list[dict[str, Any]]:
+    jobs: dict[tuple[Detector, str | int], Callable[[], object]] = {}
+    for detector in detectors:
+        stages = stage_jobs(detector, samples[:TIMED_FRAMES])
+        jobs |= {(detector, stage): job for stage, job in stages.items()}
+        jobs |= {(detector, size): batch_job(detector, samples[0], size) for size in batches}
+    timed = time_interleaved(jobs, seconds)
+    return [
+        {
+            "network_fps": 1000 / timed[detector, "network"].p50_ms,
+            "end_to_end_fps": 1000 / timed[detector, "end_to_end"].p50_ms,
+            "stages": {stage: asdict(timed[detector, stage]) for stage in stages},
+            "frames_per_call": detector.backend.batch,
+            "batch_fps": {str(n): 1000 * n / timed[detector, n].p50_ms for n in batches},
+        }
+        for detector in detectors
+    ]
 
-    def decode(sample: Sample) -> Any:
-        return sample.read(detector.spec.depth is not None)
 
-    def preprocess(pair: Any) -> Any:
-        return to_feed([prepare(detector.spec, *pair)])
-
-    pairs = [decode(sample) for sample in samples]
-    feeds = [preprocess(pair) for pair in pairs]
+def _sustained(
+    detector: Detector, samples: Sequence[Sample], seconds: float, metres_per_frame: float
+) -> dict[str, float | None]:
+    """From files to detections on all cores, which bounds how fast the car may go."""
+    start = time.perf_counter()
+    end = start + 2 * seconds
+    offered = itertools.takewhile(lambda _: time.perf_counter() < end, itertools.cycle(samples))
+    with sampling_power() as watts:
+        count = sum(1 for _ in detect_files(detector, itertools.chain(samples, offered)))
+    fps = count / (time.perf_counter() - start)
     return {
-        "decode": cycling(decode, samples),
-        "preprocess": cycling(preprocess, pairs),
-        "network": cycling(detector.backend, feeds),
-        "postprocess": cycling(detector.finish, [detector.backend(feed) for feed in feeds]),
-        "end_to_end": cycling(lambda pair: detector(*pair), pairs),
+        "from_files_fps": fps,
+        "top_speed_kmh": 3.6 * metres_per_frame * fps,
+        "joules_per_frame": sum(watts) / len(watts) / fps if watts else None,
     }
+
+
+def _change(
+    first: Evaluation, evaluation: Evaluation, samples: Sequence[Sample], detector: Detector
+) -> dict[str, Any]:
+    missed = missed_objects(first, evaluation, samples, detector)
+    return {**asdict(compare(first, evaluation)), "missed": missed}

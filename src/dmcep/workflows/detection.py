@@ -1,20 +1,16 @@
 """Detects in image files, and draws what was found."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-
-import cv2
-import numpy as np
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.images import encode, read_pixels
 from dmcep.core.parallel import ordered_map
+from dmcep.core.pictures import with_boxes
 from dmcep.data.dataset import Sample, pair_folder, partners
 from dmcep.runtime.pipeline import Pipeline, Prepared
 from dmcep.runtime.postprocess import Detections
-
-_LEAST_DRAWN_SIDE = 800
 
 
 def find_samples(paths: Sequence[Path], depth: Path | None) -> list[Sample]:
@@ -36,7 +32,7 @@ def find_samples(paths: Sequence[Path], depth: Path | None) -> list[Sample]:
     return samples
 
 
-def detect_files(detector: Pipeline, samples: Sequence[Sample]) -> Iterator[Detections]:
+def detect_files(detector: Pipeline, samples: Iterable[Sample]) -> Iterator[Detections]:
     """Each sample's detections in order, while later files are decoded."""
 
     def load(sample: Sample) -> Prepared:
@@ -67,27 +63,9 @@ def write_pictures(
     numbered = len({sample.image.stem for sample in samples}) < len(samples)
 
     def write(index: int) -> None:
-        image = samples[index].image
-        picture = draw(read_pixels(image), found[index], names)
+        image, each = samples[index].image, found[index]
+        captions = [f"{names[k]} {x:.2f}" for k, x in zip(each.classes, each.scores, strict=True)]
+        picture = with_boxes(read_pixels(image), each.boxes, each.classes, captions)
         (folder / f"{f'{index}-' * numbered}{image.stem}.jpg").write_bytes(encode(picture, ".jpg"))
 
     list(ordered_map(write, range(len(samples))))
-
-
-def draw(image: np.ndarray, found: Detections, names: Sequence[str]) -> np.ndarray:
-    zoom = max(_LEAST_DRAWN_SIDE / max(image.shape[:2]), 1)
-    large = np.atleast_3d(cv2.resize(image, None, fx=zoom, fy=zoom))
-    picture = np.broadcast_to(large[..., :3], (*large.shape[:2], 3)).copy()
-    font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(picture.shape[:2]) / 1600
-    thickness = round(3 * scale)
-    for box, score, kind in zip(found.boxes * zoom, found.scores, found.classes, strict=True):
-        hue = np.array([[[(60 + 67 * int(kind)) % 180, 170, 255]]], np.uint8)
-        colour = cv2.cvtColor(hue, cv2.COLOR_HSV2BGR)[0, 0].tolist()
-        x1, y1, x2, y2 = box.round().astype(int).tolist()
-        label = f"{names[kind]} {score:.2f}"
-        (width, height), _ = cv2.getTextSize(label, font, scale, 1)
-        left, base = min(x1, picture.shape[1] - width), max(y1, height + 6)
-        cv2.rectangle(picture, (x1, y1), (x2, y2), colour, thickness)
-        cv2.rectangle(picture, (left, base - height - 6), (left + width, base), colour, cv2.FILLED)
-        cv2.putText(picture, label, (left, base - 4), font, scale, (0, 0, 0), 1, cv2.LINE_AA)
-    return picture

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import cv2
 
-from dmcep.benchmarks.timing import cpu_description
 from dmcep.core.errors import DmcepError, require_extra, require_workstation
+from dmcep.core.machine import cpu_description
+from dmcep.jetson.board import this_board
 from dmcep.runtime import cuda
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import GRAPH_OF, open_backend
@@ -32,6 +33,7 @@ def examine(bundle_path: Path | None = None) -> list[Check]:
     probes: dict[str, Callable[[], str]] = {
         "dmcep": lambda: f"{version('dmcep')}, Python {platform.python_version()}",
         "CPU": cpu_description,
+        "board": lambda: str(this_board() or "not a Jetson"),
         "OpenCV": lambda: cv2.__version__,
         "GPU": _gpu,
         "tensorrt": _tensorrt,

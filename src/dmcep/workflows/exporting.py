@@ -13,6 +13,7 @@ from dmcep.export.trace import trace
 from dmcep.export.trial import Trial
 from dmcep.export.writer import selftest_frames, write_bundle
 from dmcep.model.checkpoint import load_checkpoint
+from dmcep.model.counting import gflops
 
 
 def export_bundle(
@@ -45,4 +46,4 @@ def export_bundle(
     selftest = selftest_frames(spec.input, val)
     graphs = [lower(traced[target], target, precision, ranges) for target in TARGETS]
     trials = [Trial(graph, spec, selftest, val) for graph in graphs]
-    write_bundle(out, trials, provenance, measure="all" if val else "none")
+    write_bundle(out, trials, gflops(model), provenance, measure="all" if val else "none")

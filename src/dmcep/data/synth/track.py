@@ -14,6 +14,7 @@ NAMES = (*CONDITIONS, *KINDS)
 """The paper's 13 classes, in its order."""
 SPAN_MM = 1100.0
 _SOUND_SHARE = 0.3
+_SEAT_SOLIDS = 3
 _FINEST_NEEDED = 640
 """Smaller frames are rendered at this size and scaled down, or thin parts would alias."""
 
@@ -22,26 +23,20 @@ def render(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray,
     """A gray image, its depth map, and labels as fractions of the frame."""
     span_mm = SPAN_MM * rng.uniform(0.95, 1.05)
     concrete = rng.uniform(0.42, 0.62)
-    scene = Scene(max(size, _FINEST_NEEDED), span_mm, Material(concrete, 0, 0.07), rng)
+    scene = bare_slab(size, span_mm, concrete, rng)
     rail_x = rng.uniform(-70, 70)
     pitch = rng.uniform(590, 650)
     seats_y = rng.uniform(-pitch / 2, pitch / 2) + pitch * np.arange(-1, 2)
 
     solids = _slab_marks(rng, concrete, seats_y[1] + pitch / 2)
-    boxes, names = [], []
+    boxes: list[np.ndarray] = []
+    names: list[str] = []
     occupied = [np.array([rail_x - 80, -span_mm, rail_x + 80, span_mm])]
     for y in seats_y:
-        seat = [solid.moved((rail_x, y)) for solid in _seat(rng, concrete)]
-        solids += seat
-        occupied.append(bounds(seat))
-        for side in (-1, 1):
-            sound = rng.random() < _SOUND_SHARE
-            names.append(CONDITIONS[0 if sound else rng.integers(1, len(CONDITIONS))])
-            parts, box = fastener(names[-1], rng)
-            place = (rail_x + rng.uniform(-3, 3), y + rng.uniform(-6, 6))
-            solids += [part.mirrored(side).moved(place) for part in parts]
-            boxes.append((np.sort(box.reshape(2, 2) * (side, 1), axis=0) + place).ravel())
-    solids += [solid.moved((rail_x, 0)) for solid in _rail(rng)]
+        parts, seat_boxes, conditions = fitted_seat(rail_x, y, concrete, _SOUND_SHARE, rng)
+        solids, boxes, names = solids + parts, boxes + seat_boxes, names + conditions
+        occupied.append(bounds(parts[:_SEAT_SOLIDS]))
+    solids += [solid.moved((rail_x, 0)) for solid in rail(rng)]
     for kind in rng.choice(KINDS, min(rng.poisson(1.0), 3)):
         if dropped := _drop(debris(kind, rng), np.array(occupied), span_mm, rng):
             solids += dropped
@@ -49,19 +44,42 @@ def render(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray,
             boxes.append(occupied[-1])
             names.append(kind)
 
+    labels = Labels(np.array(boxes) / span_mm + 0.5, np.array([NAMES.index(n) for n in names]))
+    return *shoot(scene, solids, size), labels.within(0, 0, 1, 1)
+
+
+def bare_slab(size: int, span_mm: float, concrete: float, rng: np.random.Generator) -> Scene:
+    return Scene(max(size, _FINEST_NEEDED), span_mm, Material(concrete, 0, 0.07), rng)
+
+
+def shoot(scene: Scene, solids: list[Solid], size: int) -> tuple[np.ndarray, np.ndarray]:
     for solid in solids:
         scene.add(solid)
     weather(scene)
     gray, depth = photograph(scene)
-    labels = Labels(np.array(boxes) / span_mm + 0.5, np.array([NAMES.index(n) for n in names]))
     return (
         cv2.resize(gray, (size, size), interpolation=cv2.INTER_AREA),
         np.nan_to_num(resize_depth(depth, (size, size))).round().astype(np.uint16),
-        labels.within(0, 0, 1, 1),
     )
 
 
-def _rail(rng: np.random.Generator) -> list[Solid]:
+def fitted_seat(
+    rail_x: float, y: float, concrete: float, sound_share: float, rng: np.random.Generator
+) -> tuple[list[Solid], list[np.ndarray], list[str]]:
+    """A seat and its two fasteners, with their boxes and conditions."""
+    solids = [solid.moved((rail_x, y)) for solid in _seat(rng, concrete)]
+    boxes, names = [], []
+    for side in (-1, 1):
+        sound = rng.random() < sound_share
+        names.append(CONDITIONS[0 if sound else rng.integers(1, len(CONDITIONS))])
+        parts, box = fastener(names[-1], rng)
+        place = (rail_x + rng.uniform(-3, 3), y + rng.uniform(-6, 6))
+        solids += [part.mirrored(side).moved(place) for part in parts]
+        boxes.append((np.sort(box.reshape(2, 2) * (side, 1), axis=0) + place).ravel())
+    return solids, boxes, names
+
+
+def rail(rng: np.random.Generator) -> list[Solid]:
     """A 60 kg/m rail: foot, head, and the band that wheels keep bright."""
     length, rust = (-SPAN_MM, SPAN_MM), Material(rng.uniform(0.2, 0.36), 0.1, 0.18)
     band = rng.uniform(14, 26)

@@ -1,0 +1,152 @@
+"""`run` beside a plain read, detect, save loop and beside decoding alone, for each file format.
+
+    dmcep synth line --out LINE --count 30 --size 2048
+    python benchmarks/service.py BUNDLE --line LINE
+
+With --soak N it replays N frames instead, and reports speed and memory by tenths of the run.
+"""
+
+import json
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Annotated
+
+import cv2
+import numpy as np
+import typer
+
+from dmcep import Detector
+from dmcep.cli.output import print_table
+from dmcep.core.machine import cpu_description
+from dmcep.core.parallel import ordered_map
+from dmcep.core.table import Table
+from dmcep.service.settings import RunSettings, SourceSettings
+from dmcep.service.store import FILE
+from dmcep.workflows.running import run_service
+
+FORMATS = (".jpg", ".png"), (".png", ".png"), (".tif", ".tif"), (".npy", ".npy"), (".raw", ".raw")
+ROUNDS = 3
+
+
+def main(
+    bundle: Path,
+    line: Annotated[Path, typer.Option(help="From `dmcep synth line`.")],
+    frames: int = 150,
+    soak: int = 0,
+    keep: Annotated[Path | None, typer.Option(help="A folder for the soak's run.")] = None,
+) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        if soak:
+            repeated(line, scratch / "source", (".npy", ".npy"), soak)
+            table = soaked(bundle, scratch / "source", keep or scratch / "run", line / "run.yaml")
+        else:
+            rows = [compared(bundle, line, scratch, suffixes, frames) for suffixes in FORMATS]
+            header = (
+                "gray + depth",
+                "run",
+                "plain loop",
+                "decoding alone",
+                "/ plain",
+                "/ decoding",
+            )
+            table = Table(f"FPS on {cpu_description()}", header, rows)
+    print_table(table)
+
+
+def compared(
+    bundle: Path, line: Path, scratch: Path, suffixes: tuple[str, str], count: int
+) -> list[str]:
+    source, out = scratch / "source", scratch / "out"
+    pairs, size = repeated(line, source, suffixes, count)
+    settings, detector = RunSettings(SourceSettings(raw_size=size)), Detector(bundle)
+
+    def read(pair: list[Path]) -> list[np.ndarray]:
+        if suffixes[0] == ".raw":
+            kinds = zip(pair, (np.uint8, np.uint16), strict=True)
+            return [np.fromfile(path, kind).reshape(size[::-1]) for path, kind in kinds]
+        return [np.load(x) if x.suffix == ".npy" else cv2.imread(str(x), -1) for x in pair]
+
+    def service() -> float:
+        run_service(bundle, str(source), out, settings)
+        query = "SELECT ended_s - started_s FROM sessions"  # Like the others, without start-up.
+        return sqlite3.connect(out / FILE).execute(query).fetchone()[0]
+
+    def plain() -> float:
+        start = time.perf_counter()
+        for pair in pairs:
+            found = detector(*read(pair))
+            (out / f"{pair[0].stem}.json").write_text(json.dumps(found.boxes.tolist()))
+        return time.perf_counter() - start
+
+    def decoding() -> float:
+        start = time.perf_counter()
+        for _ in ordered_map(read, pairs):
+            pass
+        return time.perf_counter() - start
+
+    rounds = []
+    for _ in range(ROUNDS):
+        rounds.append([count / job() for job in (service, plain, decoding)])
+        shutil.rmtree(out)
+    shutil.rmtree(source)
+    rates = [f"{median(column):.1f}" for column in zip(*rounds, strict=True)]
+    ratios = [f"{median(each[0] / each[other] for each in rounds):.2f}" for other in (1, 2)]
+    return [" + ".join(suffixes), *rates, *ratios]
+
+
+def repeated(
+    line: Path, source: Path, suffixes: tuple[str, str], count: int
+) -> tuple[list[list[Path]], tuple[int, int]]:
+    """`count` pairs in one format. Those beyond the line's own are links to earlier ones."""
+    columns = []
+    for folder, suffix in zip(("images", "depth"), suffixes, strict=True):
+        (source / folder).mkdir(parents=True)
+        paths = [source / folder / f"{number:06d}{suffix}" for number in range(count)]
+        originals = sorted((line / folder).iterdir())
+        for original, path in zip(originals, paths, strict=False):
+            pixels = cv2.imread(str(original), cv2.IMREAD_UNCHANGED)
+            if suffix == ".npy":
+                np.save(path, pixels)
+            elif suffix == ".raw":
+                pixels.tofile(path)
+            else:
+                cv2.imwrite(
+                    str(path), pixels, [cv2.IMWRITE_TIFF_COMPRESSION, 1] * (suffix == ".tif")
+                )
+        for number in range(len(originals), count):
+            paths[number].hardlink_to(paths[number % len(originals)])
+        columns.append(paths)
+    return [list(pair) for pair in zip(*columns, strict=True)], pixels.shape[::-1]
+
+
+def soaked(bundle: Path, source: Path, out: Path, config: Path) -> Table:
+    command = ["run", bundle, "--source", source, "--out", out, "--config", config]
+    child, memory = subprocess.Popen([sys.executable, "-m", "dmcep", *command]), []
+    while child.poll() is None:
+        if resident := re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()):
+            memory.append((time.time(), int(resident[1]) / 1024))
+        time.sleep(0.5)
+    rates = np.array(
+        sqlite3.connect(out / FILE).execute("SELECT time_s, fps FROM telemetry").fetchall()
+    )
+    rows = [
+        (
+            str(n),
+            f"{np.median(x[:, 1]):.1f}",
+            f"{np.median(np.interp(x[:, 0], *np.array(memory).T)):.1f}",
+        )
+        for n, x in enumerate(np.array_split(rates[:-1], 10), 1)
+    ]
+    return Table(cpu_description(), ("tenth of the run", "FPS", "resident MB"), rows)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,110 @@
+"""Commands that weigh speed against accuracy."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from dmcep.cli.options import BackendName, BundlePath, Data, Json, Split, Threads
+from dmcep.cli.output import check_target, print_table, save_json
+from dmcep.core.files import write_atomic
+
+ChartBudget = Annotated[float, Option(min=0, help="The budget that the chart shows, in points.")]
+
+
+def bench(
+    models: Annotated[
+        list[Path], Argument(help="Bundles or checkpoints. Ratios are to the first.")
+    ],
+    data: Data,
+    split: Split = "val",
+    seconds: Annotated[float, Option(min=0.01, help="Time spent on each stage of each.")] = 1.0,
+    batch: Annotated[
+        list[int] | None, Option(min=1, max=64, help="Repeat for a sweep. [default: 1, 2, 4, 8]")
+    ] = None,
+    metres_per_frame: Annotated[float, Option(min=0.001, help="For the top speed.")] = 1.0,
+    json: Json = None,
+    html: Annotated[Path | None, Option(help="Write the report to this file.")] = None,
+    max_drop: ChartBudget = 1.0,
+    backend: BackendName = None,
+    threads: Threads = None,
+) -> None:
+    """Time models in turns, by stage, beside their accuracy."""
+    from dmcep.benchmarks.bench_report import bench_html
+    from dmcep.benchmarks.tables import bench_table
+    from dmcep.data.dataset import open_dataset
+    from dmcep.workflows import bench as workflow
+
+    check_target(json)
+    check_target(html, ".html")
+    batches = batch or workflow.BATCHES
+    figures = workflow.bench(
+        models, open_dataset(data), split, seconds, backend, threads, batches, metres_per_frame
+    )
+    print_table(bench_table(figures))
+    print("End to end starts from full-size arrays, after decoding.")
+    print(", ".join(f"{name} {each}" for name, each in figures["versions"].items()))
+    save_json(json, figures)
+    if html:
+        write_atomic(html, bench_html([figures], max_drop).encode())
+
+
+def merge(
+    results: Annotated[list[Path], Argument(help="Files from `bench --json`.")],
+    out: Annotated[Path, Option(help="The HTML file to write.")],
+    max_drop: ChartBudget = 1.0,
+) -> None:
+    """Merge the benchmarks of several devices into one report."""
+    from dmcep.benchmarks.bench_report import bench_html, read_results
+
+    check_target(out, ".html")
+    write_atomic(out, bench_html(read_results(results), max_drop).encode())
+    print(f"Wrote {out}")
+
+
+def gate(
+    bundle: BundlePath,
+    data: Data,
+    baseline: Annotated[Path, Option(help="The JSON file to compare with.")],
+    update: Annotated[bool, Option("--update", help="Record this bundle instead.")] = False,
+    speed: Annotated[
+        bool, Option(help="--no-speed judges accuracy and counted cost, on any device.")
+    ] = True,
+    min_fps: Annotated[float | None, Option(min=0, help="An absolute floor, end to end.")] = None,
+    max_p99_ms: Annotated[float | None, Option(min=0, help="An absolute ceiling.")] = None,
+    seconds: Annotated[float, Option(min=0.01, help="The length of one timing.")] = 3.0,
+    split: Split = "val",
+    junit: Annotated[Path | None, Option(help="Write JUnit XML to this file.")] = None,
+    summary: Annotated[Path | None, Option(help="Write a Markdown summary to this file.")] = None,
+    json: Json = None,
+    backend: BackendName = None,
+) -> None:
+    """Fail if a bundle has lost accuracy or speed against a baseline."""
+    from dmcep.benchmarks.verdicts import junit_xml, markdown, verdict_table
+    from dmcep.core.errors import DmcepError
+    from dmcep.data.dataset import open_dataset
+    from dmcep.workflows.gate import Gate, GateSettings
+
+    for path, suffix in (json, ".json"), (junit, ".xml"), (summary, ".md"):
+        check_target(path, suffix)
+    if json and json.resolve() == baseline.resolve():
+        raise DmcepError(f"--json would replace the baseline {baseline}. Choose another name.")
+    settings = GateSettings(split, backend, speed, seconds, min_fps, max_p99_ms)
+    opened = Gate(bundle, open_dataset(data), baseline, settings)
+    if update:
+        record = opened.update()
+        print(f"Recorded {record.backend} on {record.device} in {baseline}")
+        save_json(json, asdict(record))
+        return
+    verdicts = opened.check()
+    failed = sum(not each.passed for each in verdicts)
+    outcome = f"FAILED {failed} of" if failed else "passed all"
+    title = f"The gate {outcome} {len(verdicts)} checks, on {opened.backend} ({opened.device})"
+    print_table(table := verdict_table(title, verdicts))
+    save_json(json, {"passed": not failed, "checks": [asdict(each) for each in verdicts]})
+    for path, content in (junit, junit_xml(title, verdicts)), (summary, markdown(table).encode()):
+        if path:
+            write_atomic(path, content)
+    if failed:
+        raise Exit(1)

@@ -1,0 +1,55 @@
+"""A stretch of line in overlapping frames, as the car records it, with every object's place."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from dmcep.core.files import staged_folder
+from dmcep.core.images import encode
+from dmcep.core.parallel import ordered_map
+from dmcep.core.progress import progress
+from dmcep.data.synth import track
+from dmcep.data.synth.scene import Solid
+
+_START_M, _ADVANCE_MM, _PITCH_MM = 12_000.0, 800.0, 620.0
+_CONCRETE, _SOUND_SHARE = 0.5, 0.85
+
+
+def write_line(out: Path, count: int, seed: int, size: int) -> None:
+    """images/, depth/, truth.csv, and the run.yaml that places the frames."""
+
+    def seat(number: int, y_mm: float) -> tuple[list[Solid], list[np.ndarray], list[str]]:
+        rng = np.random.default_rng([seed, 1, number + 2])
+        return track.fitted_seat(0, y_mm, _CONCRETE, _SOUND_SHARE, rng)
+
+    with staged_folder(out) as stage:
+
+        def write(frame: int) -> None:
+            rng, middle_mm = np.random.default_rng([seed, 2, frame]), frame * _ADVANCE_MM
+            near = range(round(middle_mm / _PITCH_MM) - 2, round(middle_mm / _PITCH_MM) + 3)
+            solids = [solid for n in near for solid in seat(n, n * _PITCH_MM - middle_mm)[0]]
+            solids += track.rail(np.random.default_rng(seed))
+            scene = track.bare_slab(size, track.SPAN_MM, _CONCRETE, rng)
+            gray, depth = track.shoot(scene, solids, size)
+            for folder, suffix, pixels in ("images", ".jpg", gray), ("depth", ".png", depth):
+                (stage / folder).mkdir(exist_ok=True)
+                (stage / folder / f"{frame:06d}{suffix}").write_bytes(encode(pixels, suffix))
+
+        for _ in progress(ordered_map(write, range(count)), "Rendering", count):
+            pass
+        with (stage / "truth.csv").open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(("chainage_m", "class", "x"))
+            for number in range(-1, round((count - 1) * _ADVANCE_MM / _PITCH_MM) + 2):
+                for box, name in zip(*seat(number, number * _PITCH_MM)[1:], strict=True):
+                    x_mm, y_mm = (box[:2] + box[2:]) / 2
+                    across = x_mm / track.SPAN_MM + 0.5
+                    writer.writerow((f"{_START_M + y_mm / 1000:.3f}", name, f"{across:.3f}"))
+        position = {
+            "start_m": _START_M,
+            "metres_per_frame": _ADVANCE_MM / 1000,
+            "frame_length_m": track.SPAN_MM / 1000,
+        }
+        (stage / "run.yaml").write_text(yaml.safe_dump({"position": position}, sort_keys=False))

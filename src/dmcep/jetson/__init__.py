@@ -1,0 +1,1 @@
+"""Board identity, power mode and telemetry."""

@@ -1,0 +1,1 @@
+"""On the car: sources, pairing, position, the store and the run report."""

@@ -1,0 +1,55 @@
+"""Joins the sightings of one object in overlapping frames into one finding."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmcep.service.position import Places
+
+_SLACK_M = 0.05
+"""How far the position of two frames may disagree."""
+_EDGE = 0.003
+_ALONG = {"bottom": (1, 1), "top": (1, -1), "right": (0, 1), "left": (0, -1)}
+
+
+@dataclass(frozen=True)
+class Sightings:
+    """Columns, one row for each detection."""
+
+    frames: np.ndarray
+    names: Sequence[str]
+    scores: np.ndarray
+    boxes: np.ndarray
+
+
+def findings(seen: Sightings, places: Places, ahead: str) -> Iterator[tuple[int, float, int]]:
+    """For each object: its best sighting's row, its chainage, and how many frames showed it."""
+    axis, sign = _ALONG[ahead]
+    along, across = seen.boxes[:, axis::2], seen.boxes[:, 1 - axis :: 2].tolist()
+    span_m = np.sort(places.chainage_m[seen.frames, None] + sign * places.length_m * (along - 0.5))
+    whole = (along[:, 0] > _EDGE) & (along[:, 1] < 1 - _EDGE)
+    merit, middle_m = (whole + seen.scores).tolist(), span_m.mean(1).tolist()
+    spans, frames = span_m.tolist(), seen.frames.tolist()
+
+    def same_object(row: int, group: list[int]) -> bool:
+        first = group[0]
+        (a, b), (c, d) = across[row], across[first]
+        return (
+            seen.names[row] == seen.names[first]
+            and min(b, d) - max(a, c) > 0.3 * min(b - a, d - c)
+            and all(frames[row] != frames[other] for other in group)
+        )
+
+    groups: list[list[int]] = []
+    near: list[list[int]] = []
+    for row in np.argsort(span_m[:, 0], kind="stable").tolist():  # Unplaced ones come last, alone.
+        near = [group for group in near if spans[group[0]][1] + _SLACK_M >= spans[row][0]]
+        if group := next((each for each in near if same_object(row, each)), None):
+            group.append(row)
+        else:
+            groups.append([row])
+            near.append(groups[-1])
+    for group in groups:
+        best = max(group, key=merit.__getitem__)
+        yield best, middle_m[best], len(group)

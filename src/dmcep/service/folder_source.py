@@ -1,0 +1,190 @@
+"""A folder with images/ and depth/: replayed, or followed while a camera's software fills it."""
+
+import math
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from dmcep.core.errors import DmcepError
+from dmcep.core.images import DEPTH_SUFFIXES, files_by_stem, read_pixels
+from dmcep.core.spec import Stream
+from dmcep.data.dataset import partner_folder
+from dmcep.runtime.pipeline import Pair
+from dmcep.service.frames import MissedError, Offer
+from dmcep.service.pairing import Pairer, Slot
+from dmcep.service.settings import SourceSettings
+
+_SUFFIXES = (*DEPTH_SUFFIXES, ".raw")
+_RAW_TYPES = {"image": "u1", "depth": "<u2"}
+_TICK_S = 0.2
+_SETTLE_S = 0.3
+"""A file of its full length may still be filling, if its writer reserved the space first."""
+_MOST_WAITING = 10_000
+_STAMPED_BYTES = 4096
+Arrival = tuple[Stream, str]
+
+
+class FolderSource:
+    repeats = True
+
+    def __init__(
+        self, root: Path, with_depth: bool, follow: bool, settings: SourceSettings
+    ) -> None:
+        self.follow, self.settings = follow, settings
+        # Either ROOT/images, or one split's folder of images in a data set.
+        images = (
+            root / "images" if (root / "images").is_dir() or "images" not in root.parts else root
+        )
+        self.folders: dict[Stream, Path] = {"image": images}
+        if with_depth:
+            self.folders["depth"] = partner_folder(images, "depth") or root / "depth"
+        for folder in self.folders.values():
+            if not folder.is_dir():
+                raise DmcepError(f"{folder} is not a folder. A source holds images/ and depth/.")
+        if not follow and not any(_is_frame(name) for name in _names(images)):
+            raise DmcepError(f"{images} holds no images. Give the folder that holds the frames.")
+        for folder in () if follow else self.folders.values():
+            files_by_stem(folder, _SUFFIXES)  # Two files of one stem are refused.
+
+    def listed(self) -> list[str]:
+        return [] if self.follow else [offer.name for offer in self._present()]
+
+    def __iter__(self) -> Iterator[Offer | None]:
+        return self._followed() if self.follow else self._present()
+
+    def _present(self) -> Iterator[Offer]:
+        pairer = self._pairer()
+        for stream, name in self._scan():
+            pairer.add(stream, self._key(name), name, 0)
+            yield from map(self._offer, pairer.due(0))
+        yield from map(self._offer, pairer.due(math.inf))
+
+    def _followed(self) -> Iterator[Offer | None]:
+        from inotify_simple import INotify, flags
+
+        pairer, quiet_since, swept = self._pairer(), time.monotonic(), True
+        with INotify() as events:
+            watched = flags.CLOSE_WRITE | flags.MOVED_TO | flags.CREATE
+            streams = {events.add_watch(path, watched): k for k, path in self.folders.items()}
+            arrivals = self._scan()
+            while True:
+                now = time.monotonic()
+                for stream, name in arrivals:
+                    pairer.add(stream, self._key(name), name, now)
+                    yield from map(self._offer, pairer.due(-math.inf))
+                yield from map(self._offer, pairer.due(now))
+                news = events.read(0)
+                if not news:
+                    yield None
+                    news = events.read(round(1000 * _TICK_S))
+                arrivals = [
+                    (streams[x.wd], x.name)
+                    for x in news
+                    if _is_frame(x.name)
+                    # A link is whole as soon as it exists, and is never closed.
+                    and (
+                        not x.mask & flags.CREATE or _is_link(self.folders[streams[x.wd]] / x.name)
+                    )
+                ]
+                if arrivals:
+                    quiet_since, swept = time.monotonic(), False
+                # A sweep finds what the kernel's queue lost, and partners that came too late.
+                quiet = time.monotonic() - quiet_since > self.settings.patience_s + 2 * _TICK_S
+                if (quiet and not swept) or any(x.mask & flags.Q_OVERFLOW for x in news):
+                    arrivals, swept = self._scan(), quiet
+
+    def _pairer(self) -> Pairer[str]:
+        within_s, patience_s = self.settings.pair_within_ms / 1000, self.settings.patience_s
+        return Pairer(len(self.folders), within_s, patience_s, _MOST_WAITING)
+
+    def _scan(self) -> list[Arrival]:
+        found = [(k, x) for k, path in self.folders.items() for x in _names(path) if _is_frame(x)]
+        return sorted(found, key=lambda arrival: _in_number_order(_stem(arrival[1])))
+
+    def _key(self, name: str) -> str | float:
+        number = re.search(r"\d+(\.\d+)?(?=\D*$)", _stem(name))
+        unit_s = self.settings.name_unit_s
+        return float(number[0]) * unit_s if unit_s and number else _stem(name)
+
+    def _offer(self, slot: Slot[str]) -> Offer:
+        paths = {stream: self.folders[stream] / name for stream, name in slot.parts.items()}
+        first = paths.get("image") or paths["depth"]
+        # SQLite takes only valid text, and a file name may be any bytes.
+        name = os.fsencode(first.stem).decode(errors="backslashreplace")
+        time_s = None if isinstance(slot.key, str) else slot.key
+        return Offer(name, time_s, partial(self._load, paths), partial(_stamp, first))
+
+    def _load(self, paths: dict[Stream, Path]) -> Pair:
+        for stream in self.folders.keys() - paths.keys():
+            raise MissedError("unpaired", f"its partner is not in {self.folders[stream]}")
+        image, *depth = (self._read(stream, paths[stream]) for stream in self.folders)
+        return image, depth[0] if depth else None
+
+    def _read(self, stream: Stream, path: Path) -> np.ndarray:
+        give_up_at = time.monotonic() + 2 * self.settings.patience_s
+        while True:
+            try:
+                age_s = abs(time.time() - path.stat().st_mtime) if self.follow else math.inf
+                if time.monotonic() > give_up_at:
+                    age_s = math.inf
+                if age_s > _SETTLE_S:
+                    return self._decode(stream, path)
+            except FileNotFoundError:
+                raise MissedError("dropped", f"{path} was deleted before its turn") from None
+            except (DmcepError, OSError) as error:
+                if (
+                    not self.follow
+                    or isinstance(error, OSError)
+                    or age_s > self.settings.patience_s
+                ):
+                    raise MissedError("unreadable", str(error)) from error
+            time.sleep(_TICK_S / 4)
+
+    def _decode(self, stream: Stream, path: Path) -> np.ndarray:
+        if path.suffix.lower() != ".raw":
+            return read_pixels(path)
+        if not self.settings.raw_size:
+            raise DmcepError(f"{path} states no size. Set `source.raw_size` in the --config file.")
+        width, height = self.settings.raw_size
+        content, kind = np.fromfile(path, np.uint8), np.dtype(_RAW_TYPES[stream])
+        if content.size != width * height * kind.itemsize:
+            raise DmcepError(f"{path} is not {width}x{height} {kind.name}. Check `raw_size`.")
+        return content.view(kind).reshape(height, width)
+
+
+def _names(folder: Path) -> list[str]:
+    return os.listdir(folder)  # noqa: PTH208  A Path for each of 100,000 files costs seconds.
+
+
+def _is_frame(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES) and not name.startswith(".")
+
+
+def _is_link(path: Path) -> bool:
+    return path.exists() and (path.is_symlink() or path.stat().st_nlink > 1)
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _in_number_order(stem: str) -> str:
+    """Frame 9 comes before frame 10."""
+    return re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(24), stem)
+
+
+def _stamp(path: Path) -> str:
+    """From the file's middle, so that it survives copying and costs next to nothing."""
+    try:
+        with path.open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(size // 2)
+            return f"{size}-{zlib.crc32(file.read(_STAMPED_BYTES)):08x}"
+    except OSError:
+        return "gone"

@@ -1,0 +1,65 @@
+"""A frame on its way through the service: offered by a source, then given its fate."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from dmcep.runtime.pipeline import Pair
+
+Fate = Literal["inspected", "unjudged", "dropped", "unpaired", "unreadable", "failed", "waiting"]
+
+
+class MissedError(Exception):
+    """A frame that cannot be inspected."""
+
+    def __init__(self, fate: Fate, detail: str) -> None:
+        super().__init__(detail)
+        self.fate = fate
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    time_s: float | None
+    load: Callable[[], Pair]
+    """Runs on a worker thread. It raises MissedError."""
+    stamp: Callable[[], str]
+    """Tells this frame from an earlier one of the same name."""
+
+
+class Source(Protocol):
+    repeats: bool
+    """Whether a frame that was offered before, even in an earlier start, may be offered again."""
+
+    def listed(self) -> list[str]:
+        """The names of the frames that are known to be there before the first is read."""
+        ...
+
+    def __iter__(self) -> Iterator[Offer | None]:
+        """None, a few times a second, while there is nothing to offer."""
+        ...
+
+
+@dataclass(frozen=True)
+class Sighting:
+    name: str
+    score: float
+    box: tuple[float, ...]
+    """In fractions of the frame."""
+    evidence: str | None
+    """The stem of its close-ups, from the run's folder."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    time_s: float | None
+    fate: Fate
+    detail: str = ""
+    stamp: str = ""
+    """Empty unless the detector has seen the frame."""
+    signatures: tuple[int | None, int | None] = (None, None)
+    """Of the image and the depth. A frozen camera repeats them."""
+    offset_px: tuple[float, float] | None = None
+    width_px: int | None = None
+    sightings: tuple[Sighting, ...] = ()

@@ -1,0 +1,130 @@
+"""Keeps the store up to date, and raises the alarms that only a running service can see."""
+
+import os
+import socket
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from dmcep.core.errors import DmcepError
+from dmcep.core.progress import log
+from dmcep.jetson.board import this_board
+from dmcep.jetson.telemetry import read_telemetry
+from dmcep.service.evidence import Evidence
+from dmcep.service.frames import Outcome
+from dmcep.service.position_log import read_position_log
+from dmcep.service.settings import RunSettings
+from dmcep.service.store import Store
+
+_COMMIT_S, _TELEMETRY_S, _LOG_S = 0.25, 5, 30
+_MOST_FAILURES = 20
+"""After so many in a row the backend is taken for dead, and a restart may cure that."""
+
+
+class Recorder:
+    def __init__(
+        self, store: Store, evidence: Evidence, settings: RunSettings, reoffers: bool
+    ) -> None:
+        self.store, self.evidence, self.settings, self.reoffers = (
+            store,
+            evidence,
+            settings,
+            reoffers,
+        )
+        self._writes: list[Callable[[], None]] = []
+        self._committed = self._sampled = self._logged = self._last_frame = time.monotonic()
+        self._frames = self._sampled_frames = self._failures = 0
+        self._failure = ""
+        self._raised: set[str] = set()
+        self._stalled, self._over_current = False, read_telemetry().over_current_events
+
+    def record(self, outcome: Outcome) -> None:
+        self._writes.append(partial(self.store.record, outcome, self.reoffers))
+        self._frames += 1
+        self._last_frame, self._stalled = time.monotonic(), False
+        if any(not x.evidence and x.name not in self.settings.sound for x in outcome.sightings):
+            self._alarm("disk floor", "The disk is nearly full, so findings lack their pictures.")
+        if outcome.stamp or outcome.fate == "failed":
+            self._failures = 0 if outcome.stamp else self._failures + 1
+            self._failure = outcome.detail
+
+    def tick(self, idle: bool) -> None:
+        if self._failures >= _MOST_FAILURES:
+            raise DmcepError(
+                f"The backend failed on {self._failures} frames in a row ({self._failure}). "
+                "Run `dmcep doctor`, and give the command again to go on."
+            )
+        now = time.monotonic()
+        if idle and now - self._last_frame > self.settings.source.stall_s and not self._stalled:
+            self._stalled = True
+            self._alarm("stalled", f"No frame came for {self.settings.source.stall_s:g} s or more.")
+        if now - self._sampled > _TELEMETRY_S:
+            self._sample(now)
+        if now - self._logged > _LOG_S:
+            self._logged = now
+            log.info("%d frames since the start", self._frames)
+            self._copy_positions()
+        if now - self._committed > _COMMIT_S:
+            self._commit()
+            notify_systemd("WATCHDOG=1")
+
+    def close(self, error: str | None) -> None:
+        if error:
+            self._alarm("stopped", error)
+        self._sample(time.monotonic())
+        self._copy_positions()
+        self._writes.append(self.store.end_session)
+        self._commit()
+
+    def _commit(self) -> None:
+        while True:
+            try:
+                with self.store.db:
+                    for write in self._writes:
+                        write()
+                break
+            except sqlite3.OperationalError as error:
+                if "disk" not in str(error) or not self.evidence.give_up_some():
+                    raise
+                self._alarm("disk full", "The disk was full, so pictures were deleted for room.")
+        self._writes, self._committed = [], time.monotonic()
+
+    def _alarm(self, kind: str, message: str) -> None:
+        if kind not in self._raised and kind != "stopped":
+            log.warning("Alarm: %s", message)
+        self._raised.add(kind)
+        self._writes.append(partial(self.store.alarm, kind, message))
+
+    def _sample(self, now: float) -> None:
+        fps = (self._frames - self._sampled_frames) / max(now - self._sampled, 1e-3)
+        self._sampled, self._sampled_frames, state = now, self._frames, None
+        if board := this_board():
+            reading = read_telemetry()
+            state = {"power_mode": board.power_mode, **asdict(reading)}
+            causes = [*reading.throttled_by]
+            causes += ["over-current"] * (reading.over_current_events > self._over_current)
+            self._over_current = reading.over_current_events
+            if causes:
+                self._alarm("throttled", f"The board slowed itself down: {', '.join(causes)}.")
+        self._writes.append(partial(self.store.note_telemetry, fps, state))
+
+    def _copy_positions(self) -> None:
+        """Into the run, so that its folder is all that a report needs."""
+        if path := self.settings.position.log:
+            try:
+                self._writes.append(
+                    partial(self.store.add_positions, *read_position_log(Path(path)))
+                )
+            except (DmcepError, OSError) as error:
+                self._alarm("position log", str(error))
+
+
+def notify_systemd(state: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        address = "\0" + address[1:] if address[0] == "@" else address
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            sender.sendto(state.encode(), socket.MSG_DONTWAIT, address)

@@ -1,0 +1,61 @@
+"""How far depth lies from the image, by the edges of the rail and its fittings that both show."""
+
+import cv2
+import numpy as np
+
+from dmcep.core.preprocess import resize_depth
+
+_LONG_SIDE = 768
+_REACH = 0.04
+"""The largest offset that is looked for, as a share of the frame."""
+_LEAST_CORRELATION = 0.25
+"""A true pair reaches about 0.5, and the streams of two different frames about 0.1."""
+
+
+def measure_offset(image: np.ndarray, depth: np.ndarray) -> tuple[float, float] | None:
+    """Depth's offset to the right and down in the image's pixels, or None if no edges agree.
+
+    A steep wall is a dark line from above. Unlike an edge in brightness, that line stays in its
+    place whichever side the light comes from.
+    """
+    scale = min(_LONG_SIDE / max(image.shape[:2]), 1)
+    size = round(image.shape[1] * scale), round(image.shape[0] * scale)
+    gray = np.atleast_3d(cv2.resize(image, size, interpolation=cv2.INTER_AREA))[..., :3].mean(2)
+    reach = max(round(_REACH * max(size)), 3)
+    lines = _detail(np.log1p(gray).astype(np.float32))[reach:-reach, reach:-reach]
+    walls = _detail(_flatness(resize_depth(depth, size)))
+    match = cv2.matchTemplate(walls, lines, cv2.TM_CCOEFF_NORMED)
+    _, best, _, (x, y) = cv2.minMaxLoc(match)
+    if best < _LEAST_CORRELATION or not 0 < min(x, y) <= max(x, y) < 2 * reach:
+        return None
+    across, down = _vertex(match[y, x - 1 : x + 2]), _vertex(match[y - 1 : y + 2, x])
+    return (x - reach + across) / scale, (y - reach + down) / scale
+
+
+def shifted(depth: np.ndarray, shift_px: tuple[int, int], image_width: int) -> np.ndarray:
+    """`depth` moved by whole pixels. What comes into view is holes."""
+    right, down = (round(each * depth.shape[1] / image_width) for each in shift_px)
+    matrix = np.array([[1, 0, right], [0, 1, down]], float)
+    return cv2.warpAffine(depth, matrix, depth.shape[1::-1], flags=cv2.INTER_NEAREST)
+
+
+def _flatness(depth: np.ndarray) -> np.ndarray:
+    """1 on level ground and 0 on a wall. Holes gather on walls, so they are filled first."""
+    valid = depth == depth
+    around = _blurred(np.nan_to_num(depth)) / (_blurred(valid.astype(np.float32)) + 1e-9)
+    filled = np.where(valid, depth, around).astype(np.float32)
+    slope = cv2.magnitude(cv2.Sobel(filled, -1, 1, 0), cv2.Sobel(filled, -1, 0, 1))
+    rough = 4 * float(np.median(slope[::4, ::4])) + 1e-9
+    return rough / np.hypot(slope, rough)
+
+
+def _detail(values: np.ndarray) -> np.ndarray:
+    return values - _blurred(values)
+
+
+def _blurred(values: np.ndarray) -> np.ndarray:
+    return cv2.GaussianBlur(values, (0, 0), 2)
+
+
+def _vertex(three: np.ndarray) -> float:
+    return float((three[0] - three[2]) / (2 * (three[0] - 2 * three[1] + three[2]) - 1e-12))

@@ -1,0 +1,180 @@
+"""A run's account for the crew: one HTML page, and a CSV of the findings."""
+
+import base64
+import csv
+import io
+import json
+from collections import Counter
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from dmcep.core.chart import COLOURS, RED, Axis, Chart
+from dmcep.core.errors import DmcepError
+from dmcep.core.page import heading, html_table, page, paragraphs
+from dmcep.core.table import Table
+from dmcep.service.evidence import FOLDER, STEM, STREAMS, picture_path
+
+MOST_EMBEDDED = 1500
+_MOST_GAPS, _STRIP_BINS = 200, 200
+_COLUMNS = "chainage_m,class,score,frame,sightings,x1,y1,x2,y2,evidence"
+_SCRIPT = """
+const all = JSON.parse(document.getElementById("data").textContent);
+const [filter, list, more] = ["filter", "list", "more"].map(id => document.getElementById(id));
+function card([name, caption, pictures]) {
+  const figure = document.createElement("figure");
+  pictures.forEach((src, i) => figure.append(Object.assign(new Image(), {
+    src, alt: i ? "depth" : "gray", onerror() { this.remove(); } })));
+  figure.append(Object.assign(document.createElement("figcaption"),
+    {textContent: `${name}, ${caption}`}));
+  return figure;
+}
+function show() {
+  const chosen = all.filter(each => !filter.selectedIndex || each[0] === filter.value);
+  const shown = list.children.length;
+  list.append(...chosen.slice(shown, shown + 60).map(card));
+  more.textContent = `Show more (${chosen.length - list.children.length} left)`;
+  more.hidden = list.children.length === chosen.length;
+}
+filter.onchange = () => { list.replaceChildren(); show(); };
+more.onclick = show;
+show();
+"""
+
+
+def summary_lines(account: dict[str, Any]) -> list[str]:
+    frames, gaps = account["frames"], account["gaps"]
+    fates = ", ".join(f"{n} {fate}" for fate, n in frames["fates"].items() if fate != "inspected")
+    sound = "".join(f" Counted as sound: {n} {x}." for x, n in account.get("sound", {}).items())
+    bare_m = sum(gap["length_m"] or 0 for gap in gaps)
+    placed = account["position"]["from_m"] is not None
+    return [
+        f"Frames: {frames['inspected']} inspected, {frames['missed']} missed"
+        + (f" ({fates})." if fates else "."),
+        f"Gaps: {len(gaps)}" + (f", leaving {bare_m:.1f} m not inspected." if placed else "."),
+        *([f"Findings: {len(account['findings'])}.{sound}"] if "findings" in account else []),
+    ]
+
+
+def alarm_lines(account: dict[str, Any]) -> list[str]:
+    return [f"Alarm ({each['kind']}): {each['message']}" for each in account["alarms"]]
+
+
+def run_html(run: Path, account: dict[str, Any]) -> str:
+    models = {(x["bundle"][:12], x["backend"], x["device"]) for x in account["sessions"]}
+    return page(
+        f"Inspection: {run.resolve().name}",
+        [
+            paragraphs(*summary_lines(account), account["position"]["method"]),
+            f'<div style="color: {RED}">{paragraphs(*alarm_lines(account))}</div>',
+            _strip_chart(account),
+            html_table(gap_table(account["gaps"], _MOST_GAPS)) if account["gaps"] else "",
+            _findings_section(run, account["findings"]),
+            heading("Inspected with"),
+            paragraphs(*("Bundle {} on {} ({})".format(*each) for each in sorted(models))),
+        ],
+    )
+
+
+def gap_table(gaps: list[dict[str, Any]], most: int) -> Table:
+    longest = sorted(gaps, key=lambda gap: (gap["length_m"] or 0, gap["frames"]))[-most:]
+    rows = [
+        (
+            f"{gap['first_frame']} to {gap['last_frame']}",
+            *(
+                "-" if gap[key] is None else f"{gap[key]:.2f}"
+                for key in ("from_m", "to_m", "length_m")
+            ),
+            ", ".join(f"{cause} ({n})" if n else cause for cause, n in gap["causes"].items()),
+        )
+        for gap in sorted(longest, key=lambda gap: gap["first_number"])
+    ]
+    title = "Not inspected" + f": the longest {most} gaps of {len(gaps)}" * (len(gaps) > most)
+    return Table(title, ("frames", "from, m", "to, m", "length, m", "why"), rows, (0, 4))
+
+
+def check_csv_replaceable(path: Path) -> None:
+    """The position log is a CSV too, and often lies in the same folder."""
+    if path.exists() and path.stat().st_size and _COLUMNS.encode() not in path.read_bytes()[:100]:
+        raise DmcepError(f"{path} is not a list of findings, and stays. Choose another name.")
+
+
+def findings_csv(account: dict[str, Any]) -> bytes:
+    file = io.StringIO()
+    writer = csv.writer(file)
+    writer.writerow(_COLUMNS.split(","))
+    writer.writerows(
+        (
+            *(x["chainage_m"], _inert(x["name"]), x["score"], _inert(x["frame"]), x["sightings"]),
+            *(*x["box"], x["evidence"]),
+        )
+        for x in account["findings"]
+    )
+    return file.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8.
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run it as a formula."""
+    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def _strip_chart(account: dict[str, Any]) -> str:
+    """A row for each class, over the gaps in red. Marks that would overlap are drawn as one."""
+    position, found, gaps = account["position"], account["findings"], account["gaps"]
+    placed = position["from_m"] is not None
+    if placed:
+        axis = Axis("chainage, m", position["from_m"], position["to_m"])
+        spans = [(x["from_m"], x["to_m"]) for x in gaps if x["length_m"] is not None]
+    else:
+        axis = Axis("frame", 0, position["last_number"] + 1)
+        spans = [(x["first_number"], x["first_number"] + x["frames"]) for x in gaps]
+    names, step = sorted({x["name"] for x in found}), (axis.high - axis.low) / _STRIP_BINS
+    chart = Chart("The line", axis, Axis("", 0, len(names) + 0.3), 1080, 100 + 34 * len(names))
+    chart.legend("not inspected", RED)
+    for start, end in {(a // (step / 4), b // (step / 4)): (a, b) for a, b in spans}.values():
+        chart.span(start, end, RED)
+    marks: dict[tuple[str, float], list[float]] = {}
+    for each in found:
+        if (at := each["chainage_m"] if placed else each["frame_number"] + 0.5) is not None:
+            marks.setdefault((each["name"], at // step), []).append(at)
+    for row, name in enumerate(reversed(names)):
+        colour = COLOURS[row % len(COLOURS)]
+        chart.label((axis.low, row + 0.4), name, colour)
+        for spots in (spots for (kind, _), spots in marks.items() if kind == name):
+            chart.dot((spots[0], row + 0.4), colour, f"{len(spots)} {name} from {spots[0]:.2f}")
+    return chart.svg()
+
+
+def _findings_section(run: Path, found: list[dict[str, Any]]) -> str:
+    surest = sorted(range(len(found)), key=lambda index: -found[index]["score"])
+    embedded, rows = set(surest[:MOST_EMBEDDED]), []
+    for index, each in enumerate(found):
+        at = "" if each["chainage_m"] is None else f"{each['chainage_m']:.2f} m, "
+        pictures = _pictures(run, each["evidence"], index in embedded)
+        lost = ", no picture kept" * (not pictures)
+        caption = f"{at}frame {each['frame']}, score {each['score']:.2f}{lost}"
+        rows.append((each["name"], caption, pictures))
+    options = "".join(
+        f'<option value="{escape(name)}">{escape(name)} ({count})</option>'
+        for name, count in sorted(Counter(each["name"] for each in found).items())
+    )
+    note = f"The {MOST_EMBEDDED} surest carry their pictures. The rest load theirs from {FOLDER}/."
+    data = json.dumps(rows, separators=(",", ":")).replace("<", "\\u003c")
+    return (
+        f"{heading('Findings')}{paragraphs(note) * (len(found) > MOST_EMBEDDED)}"
+        f'<label>Class <select id="filter"><option>all ({len(found)})</option>{options}</select>'
+        '</label><div class="cards" id="list"></div><p><button id="more"></button></p>'
+        f'<script type="application/json" id="data">{data}</script><script>{_SCRIPT}</script>'
+    )
+
+
+def _pictures(run: Path, stem: str | None, embed: bool) -> list[str]:
+    if not stem or not STEM.fullmatch(stem):  # A run from elsewhere must not name other files.
+        return []
+    if not embed:
+        return [picture_path(Path(), stem, stream).as_posix() for stream in STREAMS]
+    paths = (picture_path(run, stem, stream) for stream in STREAMS)
+    contents = (path.read_bytes() for path in paths if path.is_file())
+    return [
+        f"data:image/jpeg;base64,{base64.b64encode(each).decode()}" for each in contents if each
+    ]

@@ -1,0 +1,39 @@
+"""Start-up time and peak memory, which only a fresh process can show."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from dmcep.core.errors import DmcepError
+from dmcep.data.dataset import Sample
+from dmcep.workflows.detector import Detector
+
+
+def footprint(
+    model: Path, backend: str, threads: int | None, sample: Sample
+) -> dict[str, float | None]:
+    """From starting Python to the first frame's detections, with the self-test between."""
+    job = json.dumps([str(model), backend, threads, str(sample.image), str(sample.depth)])
+    start = time.time()
+    child = subprocess.run([sys.executable, "-m", __name__, job], capture_output=True, text=True)
+    if child.returncode:
+        cause = (child.stderr.splitlines() or ["killed"])[-1]
+        raise DmcepError(f"{model} does not start in a second process ({cause}). Free some memory.")
+    ready, peak_mb = json.loads(child.stdout.splitlines()[-1])
+    return {"start_up_s": ready - start, "peak_memory_mb": peak_mb}
+
+
+def _first_frame(model: str, backend: str, threads: int | None, image: str, depth: str) -> None:
+    detector = Detector(model, backend, threads)
+    detector(*Sample(Path(image), Path(depth)).read(detector.spec.depth is not None))
+    # getrusage would report the parent's peak, which a child inherits.
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    print(json.dumps([time.time(), peak and int(peak[1]) / 1024]))
+
+
+if __name__ == "__main__":
+    _first_frame(*json.loads(sys.argv[1]))

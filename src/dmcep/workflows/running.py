@@ -1,0 +1,104 @@
+"""Starts the service on a run folder, or goes on with the run that is there."""
+
+import fcntl
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from dmcep.core.errors import DmcepError
+from dmcep.core.progress import log
+from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.loading import device_of
+from dmcep.service.evidence import FOLDER, Evidence
+from dmcep.service.inspection import Inspector
+from dmcep.service.loop import serve
+from dmcep.service.position_log import read_position_log
+from dmcep.service.recorder import Recorder
+from dmcep.service.settings import RunSettings
+from dmcep.service.sources import open_source
+from dmcep.service.store import FILE, Store, explained
+from dmcep.workflows.detector import Detector
+
+_LOCK = ".lock"
+
+
+def run_service(
+    bundle: Path,
+    source: str,
+    out: Path,
+    settings: RunSettings,
+    follow: bool = False,
+    backend: str | None = None,
+    threads: int | None = None,
+    stop: threading.Event | None = None,
+) -> None:
+    opened = Bundle(bundle.resolve())  # Through the link once, in case a model update moves it.
+    _check_settings(settings, opened, follow)
+    if not (out / FILE).exists() and (out / FOLDER).exists():
+        raise DmcepError(f"{out / FOLDER} is not part of a run. Choose another --out.")
+    detector = Detector(opened.folder, backend, threads)
+    frames = open_source(source, detector.spec.depth is not None, follow, settings.source)
+    facts = {
+        "source": str(Path(source).resolve()) if Path(source).exists() else source,
+        "bundle": opened.digest,
+        "backend": detector.backend.name,
+        "device": device_of(detector.backend.name),
+        "settings": json.dumps(asdict(settings), default=str),
+    }
+    log.info("Inspecting %s on %s", source, detector.backend.name)
+    with _locked(out), explained(out), closing((store := Store(out)).db):
+        _check_same_line(store, facts, out)
+        with store.db:
+            store.begin_session(facts, frames.listed())
+        evidence = Evidence(out, settings.disk_floor_mb)
+        recorder = Recorder(store, evidence, settings, frames.repeats)
+        serve(frames, Inspector(detector, evidence, settings), recorder, stop or threading.Event())
+
+
+def is_running(run: Path) -> bool:
+    try:
+        with (run / _LOCK).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+@contextmanager
+def _locked(run: Path) -> Iterator[None]:
+    run.mkdir(parents=True, exist_ok=True)
+    if is_running(run):
+        raise DmcepError(f"Another dmcep is writing {run}. Stop it, or choose another --out.")
+    with (run / _LOCK).open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _check_settings(settings: RunSettings, bundle: Bundle, follow: bool) -> None:
+    names = bundle.manifest.names
+    if settings.sound != RunSettings().sound and (unknown := set(settings.sound) - set(names)):
+        raise DmcepError(
+            f"`sound` names {min(unknown)!r}. Use the bundle's classes: {list(names)}."
+        )
+    # A live log may not have begun. Then its absence is an alarm, and inspection goes on.
+    if settings.position.log and not follow:
+        read_position_log(Path(settings.position.log))
+
+
+def _check_same_line(store: Store, facts: dict[str, str], out: Path) -> None:
+    """A new bundle may go on with a run. Another source or position would mix two lines."""
+    last = store.db.execute("SELECT source, settings FROM sessions ORDER BY id DESC").fetchone()
+    if last and last[0] != facts["source"]:
+        raise DmcepError(
+            f"{out} is the run of {last[0]}. Choose another --out for {facts['source']}."
+        )
+    if last and json.loads(last[1])["position"] != json.loads(facts["settings"])["position"]:
+        raise DmcepError(
+            f"{out} was started with another `position`. Choose another --out for a new line, or "
+            "correct this one's with `dmcep report --config`."
+        )

@@ -1,0 +1,46 @@
+"""Model updates on the car: a folder of bundles, with the links `current` and `previous`."""
+
+import os
+from pathlib import Path
+
+from dmcep.core.errors import DmcepError
+from dmcep.core.files import staged_folder, write_atomic
+from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.engine_build import BuildSettings
+from dmcep.runtime.loading import default_backend, open_backend
+from dmcep.workflows.building import build_engine
+
+CURRENT, PREVIOUS = "current", "previous"
+
+
+def switch(
+    models: Path, new: Path | None, backend: str | None, settings: BuildSettings | None
+) -> tuple[Path, str]:
+    """Make `new`, or else the previous bundle, current once it passes its self-test here."""
+    for link in models / CURRENT, models / PREVIOUS:
+        if link.exists() and not link.is_symlink():
+            raise DmcepError(f"{link} is not a link that dmcep made. Choose another --models.")
+    if new is None and not (models / PREVIOUS).exists():
+        raise DmcepError(f"{models} has no previous bundle to go back to. Switch to one by path.")
+    bundle = Bundle(new or (models / PREVIOUS).resolve())
+    name = backend or default_backend(bundle)
+    if name == "tensorrt" and settings:
+        build_engine(bundle, settings)
+    open_backend(bundle, name)
+    home = models / bundle.digest[:12]
+    if new and new.resolve() != home.resolve():
+        with staged_folder(home) as stage:
+            for file, content in bundle.contents().items():
+                write_atomic(stage / file, content)
+    current = models / CURRENT
+    if current.exists() and current.resolve() != home.resolve():
+        _point(models / PREVIOUS, current.readlink())
+    _point(current, Path(home.name))
+    return home, name
+
+
+def _point(link: Path, target: Path) -> None:
+    fresh = link.with_name(f".{link.name}.{os.getpid()}")
+    fresh.symlink_to(target)
+    os.sync()  # The link must never reach the disk before the bundle does.
+    fresh.replace(link)

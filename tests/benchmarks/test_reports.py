@@ -1,0 +1,61 @@
+import json
+import shutil
+
+import pytest
+
+from dmcep.benchmarks.sections import Contender, frontier
+from dmcep.workflows.bench import bench
+
+
+@pytest.fixture(scope="module")
+def figures(lean_bundle, dataset, tmp_path_factory):
+    """The second model never reports `strip_miss`."""
+    deaf = shutil.copytree(lean_bundle, tmp_path_factory.mktemp("bundles") / "<b>deaf")
+    manifest = json.loads((deaf / "manifest.json").read_text())
+    for graph in manifest["graphs"].values():
+        graph["thresholds"][2] = 1
+    (deaf / "manifest.json").write_text(json.dumps(manifest))
+    return bench([lean_bundle, deaf], dataset, seconds=0.01, batches=(1, 3), metres_per_frame=0.5)
+
+
+def test_the_missed_objects_and_confusions_agree_with_recall(figures):
+    first, deaf = figures["models"]
+    scores = first["classes"]["strip_miss"]
+    lost = round(scores["recall"] * scores["objects"])
+    assert lost
+    assert [x["name"] for x in deaf["against_first"]["missed"]] == ["strip_miss"] * lost
+    for index, each in enumerate(first["classes"].values()):
+        assert sum(first["confusion"][index]) == each["objects"]
+        assert first["confusion"][index][index] == round((each["recall"] or 0) * each["objects"])
+    assert sum(first["pr_curves"]["strip_miss"]) / 101 == pytest.approx(scores["map50"], abs=1e-3)
+
+
+def test_every_figure_is_there(figures):
+    for model in figures["models"]:
+        assert model["top_speed_kmh"] == pytest.approx(1.8 * model["from_files_fps"])
+        assert list(model["batch_fps"]) == ["1", "3"]
+        assert min(model["start_up_s"], model["peak_memory_mb"]) > 0
+        assert model["profile"]["modules_ms"]["backbones"] > 0
+        assert model["profile"]["float_though_int8"] == ()
+
+
+def test_two_devices_merge_into_one_page(cli, figures, browse, tmp_path):
+    files, out = [tmp_path / "a.json", tmp_path / "b.json"], tmp_path / "both.html"
+    files[0].write_text(json.dumps(figures))
+    files[1].write_text(json.dumps(figures | {"hardware": "Orin"}))
+    assert cli("merge", *files, "--out", out)[0] == 0
+    page = browse(out)
+    chart = page.locator("svg").first
+    assert (chart.locator("circle").count(), "Orin" in chart.text_content()) == (4, True)
+    widths = page.evaluate("[...document.images].map(each => each.naturalWidth)")
+    assert len(widths) == 4 * len(figures["models"][1]["against_first"]["missed"])
+    assert min(widths) > 0
+    assert page.locator("b").count() == 0
+
+    files[1].write_text(json.dumps(figures | {"data": "other"}))
+    assert "other frames" in cli("merge", *files, "--out", out)[2]
+
+
+def test_the_frontier_leaves_out_what_is_beaten():
+    points = [("a", 10, 0.9), ("b", 20, 0.7), ("c", 30, 0.8), ("d", 90, 0.85, False)]
+    assert [each.label for each in frontier([Contender(*x) for x in points])] == ["a", "c"]

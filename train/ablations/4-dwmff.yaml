@@ -1,0 +1,5 @@
+# The baseline with DWMFF.
+model: {width: 0.125, smcfa: []}
+size: 256
+validate_every: 100
+schedule: {epochs: 12, steps_per_epoch: 50, learning_rate: 0.005, crop: 128}

@@ -1,0 +1,5 @@
+# DMCEP: DWMFF and SMCFA.
+model: {width: 0.125}
+size: 256
+validate_every: 100
+schedule: {epochs: 12, steps_per_epoch: 50, learning_rate: 0.005, crop: 128}

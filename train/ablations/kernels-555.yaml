@@ -1,0 +1,5 @@
+# DMCEP with three equal SMCFA kernels in place of 3, 5 and 7.
+model: {width: 0.125, smcfa: [5, 5, 5]}
+size: 256
+validate_every: 100
+schedule: {epochs: 12, steps_per_epoch: 50, learning_rate: 0.005, crop: 128}

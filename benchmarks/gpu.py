@@ -104,8 +104,8 @@ def prepare_models(
     if not (cut := out / "cut.safetensors").exists():
         fitting = frames.balanced(32)
         pruner = BranchPruner(with_constant_weights(original, fitting), fitting)
-        lean = pruner.apply([Cut(level, (), 0) for level in range(3)])
-        thin = with_fewer_channels(lean, 0.2, COST_MODELS["tensorrt"], frames, recipe.schedule)
+        lean = pruner.apply([Cut(1, (), 0), Cut(2, (), 0)])
+        thin = with_fewer_channels(lean, 0.25, COST_MODELS["tensorrt"], frames, recipe.schedule)
         save_checkpoint(with_relu(thin), cut)
     schedule = replace(CompressRecipe().recovery, epochs=5 * epochs, crop=crop)
     student, state = load_checkpoint(cut).to(device), out / "recovery.safetensors"

@@ -40,7 +40,8 @@ from dmcep.runtime.loading import cpu_backends, open_backend
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.train.recipe import Schedule
 
-CHOOSING_FRAMES = 150
+FURTHER = "The original, trained further"
+CHOOSING_FRAMES = 100
 ACCURATE_ENOUGH = 0.01
 """A tool's best setting is its fastest within this much mAP50-95 of its most accurate."""
 
@@ -116,24 +117,36 @@ def tools(
     yield "NNCF", stock_tools.openvino_nncf(graph, feeds)
     yield "ModelOpt", stock_tools.on_every_runtime(stock_tools.modelopt_default(original, feeds))
 
-    # Every trained peer gets our optimizer, our views, and as many steps as our whole search took.
+    for name, (model, schedule) in trainees(run, original, ratios, narrow).items():
+        graph = trace(trained(model, train, schedule, out / name))
+        if name == FURTHER:
+            yield name, stock_tools.on_every_runtime(graph)
+        else:
+            yield f"{name} + NNCF", stock_tools.openvino_nncf(graph, feeds)
+
+
+def trainees(
+    run: Path, original: Dmcep, ratios: list[float], narrow: float
+) -> dict[str, tuple[Dmcep, Schedule]]:
+    """Each gets our optimizer, our views, and as many steps as our result had."""
     recovery = CompressRecipe().recovery
-    steps = sum(step["training_steps"] for step in read_steps(run))
-    recovery = replace(recovery, epochs=-(-steps // recovery.steps_per_epoch))
-    for ratio in ratios:
-        pruned = stock_tools.magnitude_pruned(original, ratio)
-        tuned = trained(pruned, train, recovery, out / f"pruned-{ratio}")
-        yield f"Torch-Pruning {ratio:.0%} + NNCF", stock_tools.openvino_nncf(trace(tuned), feeds)
+    steps = sum(step["training_steps"] for step in read_steps(run) if step["kept"])
+    recovery = replace(
+        recovery, epochs=-(-steps // recovery.steps_per_epoch), learning_rate=0.002, finish=0.075
+    )
     torch.manual_seed(0)
     shape = replace(original.spec.architecture, width=narrow)
-    fresh = replace(recovery, learning_rate=2 * Schedule().learning_rate)
-    thin = trained(
-        Dmcep(replace(original.spec, architecture=shape)), train, fresh, out / f"narrow-{narrow}"
-    )
-    yield f"Width {narrow:g} from scratch + NNCF", stock_tools.openvino_nncf(trace(thin), feeds)
-    gentle = replace(recovery, learning_rate=recovery.learning_rate / 4)
-    further = trained(original, train, gentle, out / "further")
-    yield "The original, trained as much further", stock_tools.on_every_runtime(trace(further))
+    return {
+        **{
+            f"Torch-Pruning {ratio:.0%}": (stock_tools.magnitude_pruned(original, ratio), recovery)
+            for ratio in ratios
+        },
+        f"Width {narrow:g} from scratch": (
+            Dmcep(replace(original.spec, architecture=shape)),
+            replace(recovery, learning_rate=0.006),
+        ),
+        FURTHER: (original, replace(recovery, learning_rate=0.0005)),
+    }
 
 
 def best(pipelines: dict[str, Pipeline], val: FrameSet, feed: Feed) -> str:

@@ -4,6 +4,7 @@
     python benchmarks/service.py BUNDLE --line LINE
 
 With --soak N it replays N frames instead, and reports speed and memory by tenths of the run.
+With --kills N it kills one replay N times, and compares its findings with an unbroken one's.
 """
 
 import json
@@ -27,6 +28,7 @@ from dmcep.cli.output import print_table
 from dmcep.core.machine import cpu_description
 from dmcep.core.parallel import ordered_map
 from dmcep.core.table import Table
+from dmcep.service.account import account
 from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.store import FILE
 from dmcep.workflows.running import run_service
@@ -40,6 +42,7 @@ def main(
     line: Annotated[Path, typer.Option(help="From `dmcep synth line`.")],
     frames: int = 150,
     soak: int = 0,
+    kills: int = 0,
     keep: Annotated[Path | None, typer.Option(help="A folder for the soak's run.")] = None,
 ) -> None:
     with tempfile.TemporaryDirectory() as name:
@@ -47,6 +50,9 @@ def main(
         if soak:
             repeated(line, scratch / "source", (".npy", ".npy"), soak)
             table = soaked(bundle, scratch / "source", keep or scratch / "run", line / "run.yaml")
+        elif kills:
+            repeated(line, scratch / "source", FORMATS[0], 40 * kills)
+            table = killed(bundle, scratch, line / "run.yaml", kills)
         else:
             rows = [compared(bundle, line, scratch, suffixes, frames) for suffixes in FORMATS]
             header = (
@@ -127,9 +133,33 @@ def repeated(
     return [list(pair) for pair in zip(*columns, strict=True)], pixels.shape[::-1]
 
 
-def soaked(bundle: Path, source: Path, out: Path, config: Path) -> Table:
+def started(bundle: Path, source: Path, out: Path, config: Path) -> subprocess.Popen:
     command = ["run", bundle, "--source", source, "--out", out, "--config", config]
-    child, memory = subprocess.Popen([sys.executable, "-m", "dmcep", *command]), []
+    return subprocess.Popen([sys.executable, "-m", "dmcep", *command], stderr=subprocess.DEVNULL)
+
+
+def killed(bundle: Path, scratch: Path, config: Path, kills: int) -> Table:
+    source, broken, whole = (scratch / name for name in ("source", "broken", "whole"))
+    start = time.time()
+    started(bundle, source, whole, config).wait()
+    start_up_s = account(whole)["sessions"][0]["started_s"] - start
+    landed = 0
+    for delay_s in np.random.default_rng(0).uniform(start_up_s - 0.1, start_up_s + 0.5, kills):
+        child = started(bundle, source, broken, config)
+        time.sleep(delay_s)
+        child.kill()
+        landed += child.wait() < 0
+    before = account(broken)["frames"]["inspected"]
+    started(bundle, source, broken, config).wait()
+    ours, theirs = account(broken), account(whole)
+    equal = all(ours[key] == theirs[key] for key in ("frames", "findings", "sound", "gaps"))
+    row = landed, before, ours["frames"]["inspected"], len(ours["findings"]), equal
+    header = "kills", "frames between them", "frames", "findings", "equal to an unbroken run"
+    return Table("kill -9 at random moments", header, [[str(cell) for cell in row]])
+
+
+def soaked(bundle: Path, source: Path, out: Path, config: Path) -> Table:
+    child, memory = started(bundle, source, out, config), []
     while child.poll() is None:
         if resident := re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()):
             memory.append((time.time(), int(resident[1]) / 1024))

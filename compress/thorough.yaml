@@ -1,5 +1,6 @@
-# More rounds and longer recovery than the defaults. It ends within 90 minutes.
+# A deeper first cut and a longer recovery than the defaults. It ends within 90 minutes.
 minutes: 85
-rounds: 4
+cut: 0.37
 recovery:
-  epochs: 32
+  epochs: 80
+  learning_rate: 0.0015

@@ -5,11 +5,14 @@ import pytest
 
 from dmcep.cli.main import main
 from dmcep.compress.branches import BranchPruner, Cut
+from dmcep.compress.channels import with_fewer_channels
+from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.slim import with_constant_weights
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth.write import write_track_set
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
+from dmcep.train.recipe import Schedule
 from dmcep.workflows.demo import CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
 
@@ -73,10 +76,15 @@ def lean(pruner):
 
 
 @pytest.fixture(scope="session")
-def lean_bundle(lean, dataset, tmp_path_factory):
+def thin(lean, train_frames):
+    return with_fewer_channels(lean, 0.66, COST_MODELS["cpu"], train_frames, Schedule(batch=8))
+
+
+@pytest.fixture(scope="session")
+def lean_bundle(thin, dataset, tmp_path_factory):
     """Quick to run, and still accurate."""
     folder = tmp_path_factory.mktemp("bundles")
-    save_checkpoint(lean, folder / "lean.safetensors")
+    save_checkpoint(thin, folder / "lean.safetensors")
     export_bundle(folder / "lean.safetensors", folder / "lean", "int8", dataset)
     return folder / "lean"
 

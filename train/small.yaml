@@ -5,3 +5,4 @@
 schedule:
   epochs: 16
   finish: 0.06
+  finish_frozen: false  # As the packaged checkpoint was made. Leave it out for a better one.

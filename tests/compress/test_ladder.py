@@ -23,7 +23,8 @@ QUICK = CompressRecipe(
     budget=Budget(max_drop=5, int8=5),
     target="cpu",
     rounds=1,
-    cut=0.2,
+    cut=0.5,
+    recoverable=0,
     calibration_frames=8,
     degraded_frames=3,
     recovery=replace(DEFAULT.recovery, epochs=2, steps_per_epoch=1, batch=2, crop=96, finish=0),
@@ -55,10 +56,10 @@ def finished(dataset, tmp_path_factory):
 
 
 @pytest.fixture
-def lean_file(lean, tmp_path, monkeypatch):
+def lean_file(thin, tmp_path, monkeypatch):
     """A model for the INT8 steps alone."""
     monkeypatch.setattr(pruning.Pruning, "climb", lambda _, start: start)
-    save_checkpoint(lean, tmp_path / "lean.safetensors")
+    save_checkpoint(thin, tmp_path / "lean.safetensors")
     return tmp_path / "lean.safetensors"
 
 
@@ -69,7 +70,7 @@ def taken(figures):
 def test_a_step_that_recovery_cannot_save_is_undone(finished):
     _, figures = finished
     steps = taken(figures)
-    assert steps[:3] == [("fold", True), ("slim", True), ("branches", True)]
+    assert steps[:4] == [("fold", True), ("slim", True), ("branches", True), ("channels", True)]
     assert steps[-3:] == [("channels", False), ("recover", False), ("int8", True)]
     assert "loses" in figures["steps"][-2]["reason"]
 

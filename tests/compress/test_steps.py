@@ -8,7 +8,7 @@ import torch
 
 from dmcep.benchmarks.evaluate import evaluate
 from dmcep.compress import slim
-from dmcep.compress.branches import Cut, describe, smcfa_units
+from dmcep.compress.branches import BranchPruner, Cut, describe, smcfa_units
 from dmcep.compress.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.qat import simulating_int8
@@ -71,7 +71,7 @@ def test_removing_silent_channels_changes_nothing(model, val_frames, inputs, sli
             for member in members:
                 pairs = zip(member.channels, member.origins, strict=True)
                 channels = [channel for channel, origin in pairs if origin in doomed[name]]
-                for weight in units[member.name].norm.parameters() if member.writes else []:
+                for weight in units[member.name].parameters() if member.writes else []:
                     weight[channels] = 0
         silenced = cut(**inputs)
     for name, channels in doomed.items():
@@ -89,6 +89,26 @@ def test_channels_are_cut_to_the_share_in_whole_multiples(lean, train_frames, ta
     for (_, old), (_, new) in zip(lean.convs(), thin.convs(), strict=True):
         width = new.conv.out_channels
         assert width == old.conv.out_channels or width % costs.channel_multiple == 0
+
+
+def test_a_third_of_the_channels_time_goes_with_no_training(lean, thin, val_frames):
+    before, after = (evaluate(torch_pipeline(x), val_frames).overall for x in (lean, thin))
+    assert gflops(thin) < 0.72 * gflops(lean)
+    assert after.map50_95 > before.map50_95 - 0.02
+
+
+def test_branches_can_still_go_once_the_chain_has_lost_channels(lean, train_frames):
+    narrow = copy.deepcopy(lean)
+    Surgeon(narrow).remove("smcfa.0.units.k5.1", range(8))
+    pruner = BranchPruner(narrow, train_frames.balanced(1))
+    assert pruner.rank(dict.fromkeys(smcfa_units(narrow), 1))[-1].left == ()
+
+
+def test_relu_comes_to_the_largest_layers_first(lean):
+    kinds = {name: unit.activation for name, unit in with_relu(lean, 0.5).convs()}
+    assert (kinds["backbones.depth.stem.0"], kinds["neck.spp.merge"]) == ("relu", "silu")
+    for share, expected in (0, {"silu", "relu", "none"}), (1, {"relu", "none"}):
+        assert {unit.activation for _, unit in with_relu(lean, share).convs()} == expected
 
 
 def test_a_pruned_and_calibrated_model_reloads_in_a_new_process(

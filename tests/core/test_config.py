@@ -32,7 +32,7 @@ def test_a_section_keeps_the_defaults_that_it_does_not_state(tmp_path):
     (path := tmp_path / "r.yaml").write_text("recovery: {learning_rate: 1e-4, augment: {scale: 0}}")
     recovery = load_settings(CompressRecipe, path).recovery
     assert (recovery.learning_rate, recovery.augment.scale) == (0.0001, 0)
-    assert (recovery.steps_per_epoch, recovery.augment.degraded) == (25, 0.2)
+    assert (recovery.steps_per_epoch, recovery.augment.degraded) == (25, 0.08)
 
 
 @pytest.mark.parametrize(

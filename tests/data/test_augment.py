@@ -8,6 +8,8 @@ from dmcep.core.boxes import Labels
 from dmcep.core.preprocess import Frame
 from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.data.augment import Augmentation, training_view
+from dmcep.train.batches import crop_side
+from dmcep.train.recipe import Schedule
 
 
 class OneBlock(SimpleNamespace):
@@ -69,3 +71,9 @@ def test_weather_changes_the_image_and_nothing_else(train_frames):
         assert np.abs(harsh.image.astype(int) - clear.image).mean() > 1
         np.testing.assert_array_equal(harsh.depth, clear.depth)
         np.testing.assert_array_equal(same.boxes, labels.boxes)
+
+
+@pytest.mark.parametrize(("side", "crop"), [(50, 160), (150, 256)])
+def test_the_crop_grows_to_hold_large_objects(side, crop):
+    frames = SimpleNamespace(labels=[Labels(np.array([[0, 0, side, 20]]), np.array([0]))])
+    assert crop_side(frames, Schedule(crop=160)) == crop

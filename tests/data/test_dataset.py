@@ -66,3 +66,21 @@ def test_calibration_frames_cover_the_rare_classes(val_frames):
     everywhere = [labels.classes for labels in val_frames.labels]
     assert len(chosen) == 10
     assert set(np.concatenate(seen)) == set(np.concatenate(everywhere))
+
+
+def test_a_roboflow_export_reads_as_the_clean_set(dataset, data_copy):
+    for kind in "images", "depth", "labels":
+        for old, new in ("train", "train"), ("val", "valid"):
+            (data_copy / new).mkdir(exist_ok=True)
+            (data_copy / kind / old).rename(data_copy / new / kind)
+    (data_copy / "data.yaml").write_text(
+        f"path: /gone\ntrain: ../train/images\nvalid: ../valid/images\nnames: {list(dataset.names)}"
+    )
+    assert open_dataset(data_copy).fingerprint("train", "val") == dataset.fingerprint(
+        "train", "val"
+    )
+
+
+def test_a_polygon_reads_as_its_box(tmp_path):
+    (path := tmp_path / "x.txt").write_text("1 0.1 0.2 0.5 0.3 0.3 0.6")
+    assert read_labels(path, 2).boxes[0] == pytest.approx([0.1, 0.2, 0.5, 0.6])

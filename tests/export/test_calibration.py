@@ -35,13 +35,12 @@ def test_calibration_and_inference_see_the_same_bits(dataset, train_frames, fp32
     }
 
 
-@pytest.mark.parametrize("outliers", [1, 100_000])
-def test_the_limit_has_the_least_error_by_brute_force(outliers):
-    values = np.append(np.abs(np.random.default_rng(0).laplace(size=2_000_000)), [20.0] * outliers)
-    counts, edges = np.histogram(values, 2048, (0, 20))
-
-    def error(limit):
-        return np.square((values / limit * 127).round().clip(0, 127) * limit / 127 - values).mean()
-
+@pytest.mark.parametrize(("peaks", "kept"), [(1, False), (40, True)])
+def test_rare_peaks_are_kept_and_a_lone_outlier_is_not(peaks, kept):
+    """Forty values in twenty million may be one small defect. Plain squared error clips them."""
+    counts, edges = np.histogram(np.random.default_rng(0).uniform(0, 4, 100_000), 2048, (0, 20))
+    counts = counts * 200.0
+    counts[-1] += peaks
     limit = least_error_limit(torch.tensor(counts).float(), torch.tensor(edges).float())
-    assert error(limit) < 1.05 * min(map(error, np.linspace(5, 20, 16)))
+    assert (limit > 19.5) == kept
+    assert limit > 4

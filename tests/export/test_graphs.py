@@ -13,6 +13,7 @@ from dmcep.export.layers import LayerGraph
 from dmcep.model.torch_backend import torch_pipeline
 from dmcep.runtime.loading import SIMULATED, cpu_backends
 from dmcep.runtime.onnxruntime_backend import open_session
+from dmcep.runtime.openvino_backend import INSIDE_SILU, OpenVinoBackend
 
 EDGES = {f"backbones.{stream}.stem.0" for stream in ("image", "depth")} | {
     f"head.{tower}.{level}.2" for tower in ("sides", "classes") for level in range(3)
@@ -42,7 +43,7 @@ def test_fp32_agrees_with_pytorch_and_int8_is_close(
         evaluate(Detector(x, backend), val_frames).overall for x in (fp32_bundle, int8_bundle)
     )
     assert fp32.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.001)
-    assert int8.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.03)
+    assert int8.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.015)
 
 
 @pytest.mark.parametrize("extra", [(), ("neck.lateral3",)])
@@ -52,6 +53,13 @@ def test_every_int8_convolution_runs_as_an_integer_kernel(traced, ranges, tmp_pa
     open_session(lower(traced, "cpu", "int8", ranges).content, diagnostics=tmp_path)
     kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
     assert kernels["QLinearConv"] == len(LayerGraph(traced).layers) - len(ranges.float_layers)
+
+
+def test_openvino_fuses_silu_into_the_convolutions(traced, ranges):
+    pytest.importorskip("openvino")
+    backend = OpenVinoBackend(lower(traced, "cpu", "int8", ranges).content)
+    operators = backend.request.get_compiled_model().get_runtime_model().get_ops()
+    assert not [op for op in operators if INSIDE_SILU in op.get_friendly_name()]
 
 
 @pytest.mark.parametrize("target", ["cpu", "tensorrt"])

@@ -21,11 +21,11 @@ def build(side=64, **architecture):
     return Dmcep(ModelSpec(tuple("abcdefghijklm"), spec, Architecture(**architecture))).eval()
 
 
-def test_the_full_width_costs_what_the_papers_layers_add_up_to():
+def test_the_network_costs_what_the_papers_layers_add_up_to():
     with torch.device("meta"):
         model = build(640)
-        work = count_work(model)
-    assert sum(weight.numel() for weight in model.parameters()) == pytest.approx(137.5e6, rel=0.02)
+        work, quarter = count_work(model), build(640, width=0.25)
+    assert sum(weight.numel() for weight in quarter.parameters()) == pytest.approx(9.1e6, rel=0.01)
     # Equation 4 at P3: a 3x3 convolution from 1024 to 512 channels on 80x80 cells.
     assert work["dwmff.0.weights.mix"].multiplications == 9 * 1024 * 512 * 80 * 80
 

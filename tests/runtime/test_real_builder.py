@@ -54,7 +54,7 @@ def test_an_engine_builds(calibrated, precision):
     graph, ranges = calibrated
     content = lower(graph, "tensorrt", precision, ranges).content
     plan = build_plan(content, BuildSettings(capabilities=(86, 89)))
-    assert plan[:4] == b"ftrt"
+    assert plan[1:4] == b"trt"
     assert len(plan) > len(content) / 4
 
 

@@ -38,10 +38,10 @@ def torchrun(folder, *arguments):
     return printed, first[1]
 
 
-def test_training_ends_with_equal_weights_and_counts_each_image_once(lean, data_copy, tmp_path):
+def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_copy, tmp_path):
     for path in data_copy.glob("*/val/000020.*"):  # 23 frames cannot be shared evenly.
         path.unlink()
-    save_checkpoint(lean, tmp_path / "lean.safetensors")
+    save_checkpoint(thin, tmp_path / "lean.safetensors")
     (tmp_path / "r.yaml").write_text(
         "schedule: {epochs: 2, batch: 8, learning_rate: 0.0002, finish: 0}"
     )
@@ -64,10 +64,10 @@ def test_training_ends_with_equal_weights_and_counts_each_image_once(lean, data_
     )
 
 
-def test_recovery_is_shared(lean, dataset, tmp_path):
-    save_checkpoint(lean, tmp_path / "lean.safetensors")
+def test_recovery_is_shared(thin, dataset, tmp_path):
+    save_checkpoint(thin, tmp_path / "lean.safetensors")
     (tmp_path / "r.yaml").write_text(
-        "{rounds: 1, cut: 0.1, calibration_frames: 2, degraded_frames: 2, budget: {int8: 100},"
+        "{rounds: 1, cut: 0.1, recoverable: 0, calibration_frames: 2, degraded_frames: 2, budget: {int8: 100},"
         " recovery: {epochs: 1, steps_per_epoch: 2, batch: 2, crop: 64, finish: 0}}"
     )
     options = "--recipe", "r.yaml", "--max-drop", "100", "--target", "cpu", "--out", "out"

@@ -29,7 +29,7 @@ def trade_chart(
     everyone = [each for group in groups.values() for each in group]
     rates, scores = [x.fps for x in everyone], [100 * x.map50_95 for x in everyone]
     floor = scores[0] - max_drop
-    lowest = min(floor, *(100 * x.map50_95 for x in everyone if x.kept))
+    lowest = min([floor, *(100 * x.map50_95 for x in everyone if x.kept)])
     low, high = max(min(*scores, floor), lowest - _POINTS_SHOWN), max(*scores, floor)
     margin = 0.15 * (high - low) + 0.2
     x = Axis(fps_label, min(rates) / 1.25, max(rates) * 1.25, logarithmic=True)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from dmcep.compress.fitting import input_batches, ridge
 from dmcep.core.preprocess import Frame
+from dmcep.core.spec import STRIDES
 from dmcep.model.blocks import Conv
 from dmcep.model.head import Prediction, cell_grid
 from dmcep.model.network import Dmcep
@@ -53,7 +54,7 @@ class BranchPruner:
         size = model.spec.input
         self._cells = cell_grid(size.height, size.width).to(model.device)
         # How near each of the finest cells is to an object that any level reports.
-        shapes = [level.shape[2:] for level in self._fused]
+        shapes = [torch.Size((size.height // each, size.width // each)) for each in STRIDES]
         scores = self._wanted.classes.sigmoid().amax(-1).split([s.numel() for s in shapes], 1)
         maps = [each.view(-1, 1, *shape) for each, shape in zip(scores, shapes, strict=True)]
         finest = torch.stack([nn.functional.interpolate(each, shapes[0]) for each in maps]).amax(0)
@@ -65,7 +66,7 @@ class BranchPruner:
         ranked: list[tuple[float, Cut]] = []
         for level, block in enumerate(self.model.smcfa):
             units = tuple(cast(Smcfa, block).units)
-            harm = {left: self._harm(level, left) for left in _subsets(units)}
+            harm = {left: self._harm(level, left) for left in _subsets(cast(Smcfa, block))}
             ms = {left: sum(unit_ms[f"smcfa.{level}.units.{x}"] for x in left) for left in harm}
             price = -float("inf")
             while units:
@@ -113,10 +114,7 @@ class BranchPruner:
             missing = rows(reader.conv(self._full[level]) - reader.conv(remaining))
             matrix, bias = ridge(rows(remaining), missing, 1 + _OBJECT_WEIGHT * near, damping=1e-3)
             reader.conv.weight += matrix[..., None, None]
-            if reader.conv.bias is not None:
-                reader.conv.bias += bias
-            else:
-                cast(Tensor, reader.norm.running_mean).sub_(bias)
+            reader.shift(bias)
 
 
 def describe(model: Dmcep) -> str:
@@ -126,9 +124,12 @@ def describe(model: Dmcep) -> str:
     return f"left {', '.join(left)}" if left else "no SMCFA left"
 
 
-def _subsets(units: tuple[str, ...]) -> list[tuple[str, ...]]:
+def _subsets(block: Smcfa) -> list[tuple[str, ...]]:
     """What can remain: the chain loses units from its end, and the side branch stands alone."""
+    units = {name: cast(Conv, cast(nn.Sequential, x)[1]).conv for name, x in block.units.items()}
     chain = [name for name in _CHAIN if name in units]
+    # Once k5 has lost channels of its own, it can no longer be added to the input.
+    ends = [n for n, x in enumerate(chain, 1) if units[x].out_channels == units["k3"].out_channels]
     sides = [(), ("side",)] if "side" in units else [()]
-    kept = [{*chain[:length], *side} for length in range(len(chain) + 1) for side in sides]
+    kept = [{*chain[:length], *side} for length in (0, *ends) for side in sides]
     return [tuple(name for name in units if name in each) for each in kept]

@@ -21,7 +21,7 @@ class Budget:
     degraded: float = 3.0
     """Of mAP50-95 under each degradation."""
     int8: float = 0.3
-    """What the INT8 step may cost before QAT is tried. Pruning leaves that much unspent."""
+    """What the INT8 step may cost before QAT is tried. Pruning leaves half as much unspent."""
 
     def __post_init__(self) -> None:
         check_range(self, -100, 100, "max_drop")
@@ -59,7 +59,9 @@ class Budget:
     def margin(self, drop: Drop, before_int8: bool) -> float:
         """What a choice on `val` holds back, so that the budget also holds on unseen frames."""
         allowed = max(self.max_drop, 0)
-        return min(drop.error, allowed / 2) + (min(self.int8, allowed * 0.3) if before_int8 else 0)
+        return min(drop.error, allowed / 2) + (
+            min(self.int8, allowed * 0.3) / 2 if before_int8 else 0
+        )
 
     def _scaled(self, bound: float) -> float:
         """A looser overall budget loosens the other bounds with it."""

@@ -1,17 +1,21 @@
 """Prunes channels wherever they buy the least accuracy for their time, each stream on its own."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from dmcep.compress.costs import CostModel
-from dmcep.compress.fitting import hooked
+from dmcep.compress.fitting import hooked, ridge_from_moments
 from dmcep.compress.surgery import Member, Surgeon
 from dmcep.core.preprocess import Feed
 from dmcep.data.frames import FrameSet
+from dmcep.model.blocks import Conv
+from dmcep.model.device import fast_dtype
 from dmcep.model.network import Dmcep
 from dmcep.train.assigner import Targets
 from dmcep.train.batches import batches
@@ -20,54 +24,104 @@ from dmcep.train.recipe import Schedule
 
 _SHARE_PER_PASS = 0.8
 """Importance is measured again after each pass, since a channel matters more once others go."""
-_BATCHES_PER_PASS = 8
+_BATCHES_PER_PASS = 6
 
 
 def with_fewer_channels(
     model: Dmcep, share: float, costs: CostModel, frames: FrameSet, schedule: Schedule
 ) -> Dmcep:
     """A copy of `model` that takes about `share` of its time, or as little as it can."""
-    result = copy.deepcopy(model)
+    return [copy.deepcopy(model), *thinner_models(model, share, costs, frames, schedule)][-1]
+
+
+def thinner_models(
+    model: Dmcep, share: float, costs: CostModel, frames: FrameSet, schedule: Schedule
+) -> Iterator[Dmcep]:
+    """The model after each pass on the way down to `share`."""
+    result = copy.deepcopy(model).eval()
     surgeon = Surgeon(result)
     probe = replace(schedule, steps_per_epoch=_BATCHES_PER_PASS, finish=0)
     layer_ms = costs.layer_ms(result)
     goal_ms, number = share * sum(layer_ms.values()), 0
     while (now_ms := sum(layer_ms.values())) > 1.02 * goal_ms:
-        scores = importance(result, batches(frames, replace(probe, seed=probe.seed + number), 0))
+        work = batches(frames, replace(probe, seed=probe.seed + number), 0)
+        scores, moments = importance(result, work)
         wanted_ms = now_ms - max(goal_ms, _SHARE_PER_PASS * now_ms)
         groups = dict(surgeon.prunable())
         cuts = cheapest_channels(
             result, groups, scores, layer_ms, wanted_ms, costs.channel_multiple
         )
         if not cuts:
-            break
+            return
+        for name, gone in _lost_inputs(groups, cuts).items():
+            stand_in_for(cast(Conv, result.get_submodule(name)), gone, moments[name])
         for name, channels in cuts.items():
             surgeon.remove(name, channels)
         layer_ms, number = costs.layer_ms(result), number + 1
-    return result.eval()
+        yield copy.deepcopy(result)
 
 
-def importance(model: Dmcep, work: Iterable[tuple[Feed, Targets]]) -> dict[str, Tensor]:
-    """For each layer's channels: how much the loss moves, frame by frame, if one is silenced.
+def importance(
+    model: Dmcep, work: Iterable[tuple[Feed, Targets]]
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """By layer: how much the loss moves if a channel is silenced, and the input's moments.
 
-    This is the first-order estimate of Molchanov et al. (2019). The pass also renews BatchNorm's
-    statistics, which the last cut has shifted.
+    The first is the first-order estimate of Molchanov et al. (2019). The second is the sum of
+    x x' over the input's cells, with a 1 appended to x, weighted by how much each cell matters.
     """
-    names: dict[nn.Module, str] = {unit: name for name, unit in model.convs()}
+    probed = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    names: dict[nn.Module, str] = {unit: name for name, unit in probed.convs()}
     scores: dict[str, Tensor] = {}
+    moments: dict[str, Tensor] = {}
+    for unit in names:  # Gradients are needed for activations only, and biases are cheap.
+        cast(Conv, unit).conv.weight.requires_grad_(False)
 
-    def watch(unit: nn.Module, _: object, output: Tensor) -> None:
+    def watch(unit: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        name = names[unit]
+
         def add(gradient: Tensor) -> None:
             change = (gradient * output.detach()).sum((2, 3), dtype=torch.float32)
-            scores[names[unit]] = scores.get(names[unit], 0) + change.square().sum(0)
+            scores[name] = scores.get(name, 0) + change.square().sum(0)
+            moments[name] = moments.get(name, 0) + _moments(inputs[0].detach(), gradient)
 
         output.register_hook(add)
 
     with hooked(names, watch):
         for feed, targets in work:
-            batch_loss(model.train(), feed, targets).backward()
-    model.eval().zero_grad()
-    return scores
+            batch_loss(probed, feed, targets, dtype=fast_dtype(model.device)).backward()
+    return scores, moments
+
+
+def _moments(inputs: Tensor, gradient: Tensor) -> Tensor:
+    every = max(gradient.shape[2] // 20, 1)
+    stride = round(inputs.shape[2] / gradient.shape[2]) * every
+    weight = gradient[..., ::every, ::every].float().norm(dim=1).flatten()
+    rows = inputs[..., ::stride, ::stride].permute(0, 2, 3, 1).flatten(0, 2).float()
+    rows = nn.functional.pad(rows, (0, 1), value=1)
+    # Bare track counts a little too, or false alarms could rise on it unseen.
+    return (rows * (weight + weight.mean() + 1e-20)[:, None]).T @ rows
+
+
+@torch.no_grad()
+def stand_in_for(unit: Conv, gone: list[int], moments: Tensor) -> None:
+    """Let `unit` rebuild the inputs that it is about to lose from those that it keeps."""
+    weight = unit.conv.weight
+    kept = sorted(set(range(weight.shape[1])) - set(gone))
+    matrix, bias = ridge_from_moments(moments, kept, gone, damping=1e-3)
+    weight[:, kept] += torch.einsum("oghw,gk->okhw", weight[:, gone], matrix)
+    unit.shift(weight[:, gone].sum((2, 3)) @ bias)
+
+
+def _lost_inputs(
+    groups: Mapping[str, list[Member]], cuts: Mapping[str, list[int]]
+) -> dict[str, list[int]]:
+    lost: dict[str, list[int]] = defaultdict(list)
+    for name, channels in cuts.items():
+        for member in groups[name]:
+            pairs = zip(member.channels, member.origins, strict=True)
+            if not member.writes:
+                lost[member.name] += [channel for channel, origin in pairs if origin in channels]
+    return lost
 
 
 def cheapest_channels(

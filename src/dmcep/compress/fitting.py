@@ -30,11 +30,20 @@ def ridge(
     inputs: Tensor, outputs: Tensor, weights: Tensor, damping: float
 ) -> tuple[Tensor, Tensor]:
     """The matrix (outputs x inputs) and bias that map rows of `inputs` best onto `outputs`."""
-    share = (weights / weights.sum())[:, None]
-    mean_in, mean_out = (inputs * share).sum(0), (outputs * share).sum(0)
-    centred = inputs - mean_in
-    weighted = (centred * share).T
-    gram, cross = (weighted @ centred).double(), (weighted @ (outputs - mean_out)).double()
-    gram.diagonal().add_(damping * gram.diagonal().mean() + 1e-12)
-    matrix = torch.linalg.solve(gram, cross).T.float()
-    return matrix, mean_out - matrix @ mean_in
+    rows = nn.functional.pad(torch.cat([inputs, outputs], 1), (0, 1), value=1)
+    columns, count = list(range(rows.shape[1] - 1)), inputs.shape[1]
+    moments = (rows * weights[:, None]).T @ rows
+    return ridge_from_moments(moments, columns[:count], columns[count:], damping)
+
+
+def ridge_from_moments(
+    moments: Tensor, inputs: list[int], outputs: list[int], damping: float
+) -> tuple[Tensor, Tensor]:
+    """The same for some columns of rows x that end in a 1, given the weighted sum of x x'."""
+    moments = moments.double() / moments[-1, -1]
+    mean = moments[-1]
+    covariance = (moments - mean.outer(mean))[inputs]
+    gram = covariance[:, inputs]
+    gram.diagonal().add_(damping * gram.diagonal().mean().abs() + 1e-9)
+    matrix = torch.linalg.solve(gram, covariance[:, outputs]).T
+    return matrix.float(), (mean[outputs] - matrix @ mean[inputs]).float()

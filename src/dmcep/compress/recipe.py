@@ -10,7 +10,7 @@ from dmcep.data.augment import Augmentation
 from dmcep.export.calibration import CALIBRATION_FRAMES
 from dmcep.train.recipe import Schedule
 
-_VIEWS = Augmentation(degraded=0.2)
+_VIEWS = Augmentation(degraded=0.08)
 
 
 @dataclass(frozen=True)
@@ -20,16 +20,24 @@ class CompressRecipe:
     """None means tensorrt where there is a GPU, and otherwise cpu."""
     minutes: float = 30
     """The time budget. Recovery is shortened, and rounds are dropped, to end within it."""
-    rounds: int = 2
-    """How many times to cut and recover. A round that fails makes the next cut half as deep."""
-    cut: float = 0.5
-    """The share of the remaining time that a round takes out of the channels."""
-    relu: bool = True
+    rounds: int = 3
+    """How many times to cut and recover. Each round cuts half as deep as the one before."""
+    cut: float = 0.3
+    """The share of the remaining time that the first round takes out."""
+    recoverable: float = 3.0
+    """The points beyond the budget that its level and SMCFA cuts may cost before recovery."""
+    relu: float = 1.0
+    """The share of activations that recovery turns from SiLU into ReLU."""
     calibration_frames: int = CALIBRATION_FRAMES
     degraded_frames: int = 100
     """How many frames of the split are judged under each degradation."""
     recovery: Schedule = Schedule(
-        epochs=16, steps_per_epoch=25, learning_rate=0.002, weight_decay=0.01, augment=_VIEWS
+        epochs=24,
+        steps_per_epoch=25,
+        learning_rate=0.001,
+        weight_decay=0.01,
+        finish=0.08,
+        augment=_VIEWS,
     )
     qat: Schedule = Schedule(
         epochs=4,
@@ -43,8 +51,9 @@ class CompressRecipe:
     )
 
     def __post_init__(self) -> None:
-        check_range(self, 0, math.inf, "minutes", "rounds")
+        check_range(self, 0, math.inf, "minutes", "rounds", "recoverable")
         check_range(self, 0, 0.95, "cut")
+        check_range(self, 0, 1, "relu")
         check_range(self, 1, math.inf, "calibration_frames", "degraded_frames")
         for schedule in self.recovery, self.qat:
             check_range(schedule, 1, math.inf, "steps_per_epoch")

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from dmcep.core.progress import progress
 from dmcep.data.frames import FrameSet
 from dmcep.model.checkpoint import read_tensors, write_tensors
+from dmcep.model.counting import count_work
 from dmcep.model.network import Dmcep
+from dmcep.train.batches import crop_side
 from dmcep.train.loop import Trainer
 from dmcep.train.recipe import Schedule
 from dmcep.train.team import current_team
@@ -21,12 +23,19 @@ from dmcep.train.team import current_team
 _PROBE_STEPS = 3
 
 
-def with_relu(model: Dmcep) -> Dmcep:
-    """ReLU in place of SiLU, since it fuses into integer convolutions. It needs recovery."""
-    result = copy.deepcopy(model)
-    for _, unit in result.convs():
-        if unit.activation == "silu":
-            unit.act = nn.ReLU()
+def with_relu(model: Dmcep, share: float = 1.0) -> Dmcep:
+    """ReLU in place of SiLU, since it fuses into integer convolutions. It needs recovery.
+
+    SiLU's time goes with its values, so the largest layers change until `share` of all have ReLU.
+    """
+    result, work = copy.deepcopy(model), count_work(model)
+    active = {name: unit for name, unit in result.convs() if unit.activation != "none"}
+    left = {name: work[name].outputs for name, unit in active.items() if unit.activation == "silu"}
+    allowed = (1 - share) * sum(work[name].outputs for name in active)
+    for name in sorted(left, key=left.__getitem__, reverse=True):
+        if sum(left.values()) > allowed:
+            active[name].act = nn.ReLU()
+            del left[name]
     return result
 
 
@@ -70,6 +79,6 @@ def epoch_seconds(model: Dmcep, teacher: Dmcep, frames: FrameSet, schedule: Sche
         start = time.perf_counter()
         trainer.run_epoch(quiet=True)
         times_s.append(time.perf_counter() - start)
-    height, width, crop = frames.spec.height, frames.spec.width, schedule.crop
+    height, width, crop = frames.spec.height, frames.spec.width, crop_side(frames, schedule)
     whole_over_crop = height * width / (min(crop, height) * min(crop, width)) if crop else 1
     return min(times_s) * schedule.steps_per_epoch * (1 + schedule.finish * (whole_over_crop - 1))

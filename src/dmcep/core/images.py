@@ -32,7 +32,10 @@ def read_pixels(path: Path) -> np.ndarray:
             pixels = np.load(path, allow_pickle=False)
         else:
             # Unlike imread, imdecode refuses a truncated JPEG instead of filling it with gray.
-            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+            content = path.read_bytes()
+            if content.startswith(b"\x89PNG") and content.rfind(b"IEND") < 0:
+                raise EOFError  # libpng would print a complaint of its own first.
+            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     except (cv2.error, ValueError, EOFError):
         pixels = None
     if pixels is None:

@@ -107,14 +107,23 @@ def open_dataset(path: Path) -> Dataset:
     description = read_yaml(source)
     folders = {}
     for split in SPLITS:
-        if isinstance(entry := description.get(split), str):
-            folders[split] = source.parent / entry
+        entry = description.get(split, description.get("valid") if split == "val" else None)
+        if isinstance(entry, str):
+            folders[split] = _split_folder(source.parent, description.get("path"), entry)
         elif entry is not None or (split == "test" and not folders):
             raise DmcepError(
-                f"{source} needs a folder for each split that it has, such as `val: images/val`."
+                f"{source} needs one folder for each split that it has, such as `val: images/val`."
             )
     names = _names(description.get("names"), source)
     return Dataset(source, names, folders, description.get("synthetic") is True)
+
+
+def _split_folder(home: Path, root: object, entry: str) -> Path:
+    """A set that was moved keeps a stale `path`, and Roboflow writes one `../` too many."""
+    places = [home / entry, home / entry.removeprefix("../")]
+    stated = [home / root / entry] if isinstance(root, str) else []
+    # Beside the file comes first: a copy must not go on reading the set that it was copied from.
+    return next((place for place in (*places[::-1], *stated) if place.is_dir()), places[0])
 
 
 def pair_folder(folder: Path, depth_folder: Path | None = None) -> list[Sample]:

@@ -32,10 +32,14 @@ def format_labels(labels: Labels) -> str:
 
 def _row(fields: list[str], class_count: int, where: str) -> tuple[float, ...]:
     try:
-        kind, x, y, width, height = map(float, fields)
+        kind, *values = map(float, fields)
+        if len(values) >= 6:  # A polygon stands for its bounding box.
+            low, high = (pick(np.reshape(values, (-1, 2)), 0) for pick in (np.min, np.max))
+            values = [*(low + high) / 2, *high - low]
+        x, y, width, height = values
     except ValueError:
         raise DmcepError(
-            f"{where}: {' '.join(fields)[:60]!r} is not five numbers. "
+            f"{where}: {' '.join(fields)[:60]!r} is no box or polygon. "
             "Write `class x y width height`, with spaces between and decimal points."
         ) from None
     if kind not in range(class_count):

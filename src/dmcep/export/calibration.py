@@ -21,6 +21,8 @@ from dmcep.runtime.onnxruntime_backend import open_session
 CALIBRATION_FRAMES = 64
 _BINS = 2048
 _SMALLEST_RANGE = 1e-2
+_CLIPPING_WEIGHT = 300
+"""The rare peaks are the defects, and plain squared error would clip them to spare bare track."""
 
 
 @functools.cache
@@ -81,4 +83,4 @@ def least_error_limit(counts: torch.Tensor, edges: torch.Tensor) -> float:
     limits = edges[-1] * torch.linspace(0.25, 1, 49)
     clipping = (centres - limits[:, None]).clamp(min=0).square() @ counts
     rounding = (limits / 127).square() / 12 * counts[1:].sum()  # Zeros are stored exactly.
-    return float(limits[(clipping + rounding).argmin()])
+    return float(limits[(_CLIPPING_WEIGHT * clipping + rounding).argmin()])

@@ -1,6 +1,7 @@
 """Writes a calibration into a graph as Q/DQ pairs, in the form that each runtime can fuse."""
 
 import copy
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from dmcep.export.layers import Layer, LayerGraph, rebuilt
 from dmcep.model.architecture import Int8Ranges
+from dmcep.runtime.openvino_backend import INSIDE_SILU
 
 _SILU_FLAT_BELOW = -6.0
 """SiLU is within 0.015 of zero below this, so its input can be clipped there."""
@@ -25,13 +27,15 @@ def cpu_int8(graph: onnx.ModelProto, ranges: Int8Ranges) -> onnx.ModelProto:
     editor = _Editor(graph, ranges)
     spans = editor.spans({tensor for layer in editor.layers for tensor in layer.ports.values()})
     grids = {tensor: _unsigned(*span) for tensor, span in spans.items()}
+    inner: list[str] = []
     for layer in editor.layers:
         if layer.sigmoid:
+            inner += layer.node.output[0], layer.sigmoid
             # SiLU reaches `limit` a little later than the identity does.
             grids[layer.node.output[0]] = _unsigned(_SILU_FLAT_BELOW, spans[layer.output][1] + 0.3)
             grids[layer.sigmoid] = _unsigned(0, 1)
         editor.store_integer_weights(layer, grids[layer.node.input[0]].scale)
-    return editor.finish(grids)
+    return editor.finish(grids, inner)
 
 
 def tensorrt_int8(graph: onnx.ModelProto, ranges: Int8Ranges) -> onnx.ModelProto:
@@ -89,14 +93,15 @@ class _Editor:
             stored = self._constant(f"{name}/q", (values.T / scale).T.round().astype(zero.dtype))
             conv.input.append(self._dequantize(stored, name, Grid(scale, zero)))
 
-    def finish(self, grids: dict[str, Grid]) -> onnx.ModelProto:
+    def finish(self, grids: dict[str, Grid], inner: Collection[str] = ()) -> onnx.ModelProto:
         """The graph, with one Q/DQ pair after each tensor in `grids`."""
         rounded: dict[str, str] = {}
         for node in self.view.nodes:
             for index, tensor in enumerate(node.input):
                 if tensor in grids:
                     if tensor not in rounded:
-                        rounded[tensor] = self._pair(tensor, tensor, grids[tensor])
+                        name = tensor + INSIDE_SILU * (tensor in inner)
+                        rounded[tensor] = self._pair(tensor, name, grids[tensor])
                     node.input[index] = rounded[tensor]
             self.nodes.append(node)
         return rebuilt(self.model, self.nodes, self.constants)

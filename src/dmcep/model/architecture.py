@@ -15,6 +15,8 @@ class Architecture:
     fusion: Literal["dwmff", "concat"] = "dwmff"
     smcfa: tuple[int, ...] = (3, 5, 7)
     """SMCFA's three kernel sizes, or none for a network without it."""
+    levels: Literal[1, 2, 3] = 3
+    """How many of P3, P4 and P5 the backbones compute. Compression may remove the deeper ones."""
 
     def __post_init__(self) -> None:
         check_range(self, 1 / 32, 2, "width")

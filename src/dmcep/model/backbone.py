@@ -19,7 +19,7 @@ class Backbone(nn.Module):
             Conv(c(64), c(128), 3, 2),
             Elan(c(128), c(64), c(64), c(256), _TAPS),
         )
-        self.widths = (c(512), c(1024), c(1024))
+        self.widths: tuple[int, ...] = (c(512), c(1024), c(1024))
         self.stages = nn.ModuleList(
             nn.Sequential(
                 Downsample(inputs, inputs // 2), Elan(inputs, inner, inner, outputs, _TAPS)
@@ -27,7 +27,8 @@ class Backbone(nn.Module):
             for inputs, inner, outputs in zip(
                 (c(256), *self.widths[:2]), (c(128), c(256), c(256)), self.widths, strict=True
             )
-        )
+        )[: architecture.levels]
+        self.widths = self.widths[: architecture.levels]
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """The features at P3, P4 and P5."""

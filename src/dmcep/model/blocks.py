@@ -1,6 +1,6 @@
 """The layers that the backbones and the neck are built from."""
 
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +37,13 @@ class Conv(nn.Module):
     @property
     def activation(self) -> Activation:
         return next(name for name, kind in ACTIVATIONS.items() if isinstance(self.act, kind))
+
+    def shift(self, bias: Tensor) -> None:
+        """Add `bias` to the convolution's sums."""
+        if self.conv.bias is not None:
+            self.conv.bias.data += bias
+        else:
+            cast(Tensor, self.norm.running_mean).sub_(bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.norm(self.conv(x)))

@@ -12,6 +12,7 @@ from dmcep.model.network import Dmcep
 @dataclass(frozen=True)
 class Work:
     multiplications: int
+    outputs: int
     values: int
     """Activations read and written, and weights read."""
     depthwise: bool
@@ -25,7 +26,8 @@ def count_work(model: Dmcep) -> dict[str, Work]:
 
     def count(conv: nn.Conv2d, inputs: tuple[Tensor], output: Tensor) -> None:
         values = inputs[0].numel() + output.numel() + conv.weight.numel()
-        work[names[conv]] = Work(output.numel() * conv.weight[0].numel(), values, conv.groups > 1)
+        multiplications = output.numel() * conv.weight[0].numel()
+        work[names[conv]] = Work(multiplications, output.numel(), values, conv.groups > 1)
 
     for conv in names:
         conv.register_forward_hook(count)

@@ -48,7 +48,7 @@ def class_layer(inputs: int, class_count: int) -> Conv:
 
 def _output_layer(inputs: int, bias: Tensor) -> Conv:
     layer = Conv(inputs, len(bias), norm=False, activation="none")
-    layer.conv.bias = nn.Parameter(bias)
+    layer.conv.bias = nn.Parameter(bias.clone())
     return layer
 
 

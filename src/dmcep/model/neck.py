@@ -31,25 +31,39 @@ class Neck(nn.Module):
         super().__init__()
         self.widths = c3, c4, c5 = tuple(map(architecture.channels, (128, 256, 512)))
 
-        def elan(channels: int) -> Elan:
-            return Elan(2 * channels, channels, channels // 2, channels, _TAPS)
+        def elan(channels: int, joins_deeper: bool) -> Elan:
+            return Elan((1 + joins_deeper) * channels, channels, channels // 2, channels, _TAPS)
 
-        self.lateral3, self.lateral4 = Conv(inputs[0], c3), Conv(inputs[1], c4)
-        self.spp = Sppcspc(inputs[2], c5)
-        self.up5 = nn.Sequential(Conv(c5, c4), nn.Upsample(scale_factor=2))
-        self.top_down4 = elan(c4)
-        self.up4 = nn.Sequential(Conv(c4, c3), nn.Upsample(scale_factor=2))
-        self.top_down3 = elan(c3)
+        has_p4, has_p5 = len(inputs) > 1, len(inputs) > 2
+        self.lateral3 = Conv(inputs[0], c3)
+        if has_p4:
+            self.lateral4 = Conv(inputs[1], c4)
+            if has_p5:
+                self.spp = Sppcspc(inputs[2], c5)
+                self.up5 = nn.Sequential(Conv(c5, c4), nn.Upsample(scale_factor=2))
+            self.top_down4 = elan(c4, has_p5)
+            self.up4 = nn.Sequential(Conv(c4, c3), nn.Upsample(scale_factor=2))
+        self.top_down3 = elan(c3, has_p4)
         self.down3, self.down4 = Downsample(c3, c4 // 2), Downsample(c4, c5 // 2)
-        self.bottom_up4, self.bottom_up5 = elan(c4), elan(c5)
+        self.bottom_up4, self.bottom_up5 = elan(c4, has_p4), elan(c5, has_p5)
 
     def readers(self, level: int) -> list[Conv]:
         """The 1x1 convolutions through which a level's fused features enter."""
-        return [[self.lateral3], [self.lateral4], [self.spp.entry, self.spp.bypass]][level]
+        if level == 2:
+            return [self.spp.entry, self.spp.bypass]
+        return [self.lateral4 if level else self.lateral3]
 
     def forward(self, levels: list[Tensor]) -> list[Tensor]:
-        top = self.spp(levels[2])
-        middle = self.top_down4(torch.cat([self.lateral4(levels[1]), self.up5(top)], 1))
-        p3 = self.top_down3(torch.cat([self.lateral3(levels[0]), self.up4(middle)], 1))
-        p4 = self.bottom_up4(self.down3(p3, middle))
-        return [p3, p4, self.bottom_up5(self.down4(p4, top))]
+        # Each list holds one tensor, or none if the backbones end before its level.
+        top = [self.spp(x) for x in levels[2:]]
+        middle = [
+            self.top_down4(_joined(self.lateral4(x), *(self.up5(each) for each in top)))
+            for x in levels[1:2]
+        ]
+        p3 = self.top_down3(_joined(self.lateral3(levels[0]), *(self.up4(x) for x in middle)))
+        p4 = self.bottom_up4(self.down3(p3, *middle))
+        return [p3, p4, self.bottom_up5(self.down4(p4, *top))]
+
+
+def _joined(*parts: Tensor) -> Tensor:
+    return torch.cat(parts, 1) if len(parts) > 1 else parts[0]

@@ -1,5 +1,6 @@
 """An epoch's batches. They depend only on the seed and the epoch, so a resumed run is exact."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,15 +10,27 @@ import torch
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import core_count, ordered_map
 from dmcep.core.preprocess import Feed, to_feed
+from dmcep.core.spec import STRIDES
 from dmcep.data.augment import training_view
 from dmcep.data.frames import FrameSet
 from dmcep.train.assigner import Targets
 from dmcep.train.recipe import Schedule
 from dmcep.train.team import ALONE, Team
 
+_ROOM = 1.5
+
 
 def steps_per_epoch(frames: FrameSet, schedule: Schedule) -> int:
     return schedule.steps_per_epoch or -(-len(frames) // schedule.batch)
+
+
+def crop_side(frames: FrameSet, schedule: Schedule) -> int:
+    """The recipe's crop, grown until most objects fit. A cut one would count as background."""
+    boxes = np.concatenate([labels.boxes for labels in frames.labels])
+    if not schedule.crop or not len(boxes):
+        return schedule.crop
+    large = np.percentile((boxes[:, 2:] - boxes[:, :2]).max(1), 90)
+    return max(schedule.crop, math.ceil(_ROOM * large / STRIDES[-1]) * STRIDES[-1])
 
 
 def batches(
@@ -29,9 +42,9 @@ def batches(
             f"`batch` is {schedule.batch}, which {team.size} processes cannot share evenly. "
             "Make it a multiple of that in the recipe."
         )
-    finishing = epoch >= round(schedule.epochs * (1 - schedule.finish))
+    finishing = schedule.finishes_in(epoch)
     augment = replace(schedule.augment, mosaic=0) if finishing else schedule.augment
-    crop = 0 if finishing else schedule.crop
+    crop = 0 if finishing else crop_side(frames, schedule)
     order = np.random.default_rng([schedule.seed, epoch]).permutation(len(frames))
     rows = np.resize(order, (steps_per_epoch(frames, schedule), schedule.batch))
     rows = rows[:, team.rank :: team.size]

@@ -50,7 +50,9 @@ class Trainer:
         label = f"Epoch {self.epoch + 1} of {self.schedule.epochs}"
         work = batches(self.frames, self.schedule, self.epoch, self.team)
         work = work if quiet else progress(work, label, steps)
-        total = 0.0
+        total, schedule = 0.0, self.schedule
+        frozen = schedule.crop and schedule.finish_frozen and schedule.finishes_in(self.epoch)
+        self.model.train(not frozen)
         for step, (feed, targets) in enumerate(work, self.epoch * steps):
             loss = batch_loss(self.model, feed, targets, self.teacher, self.dtype, self._shared)
             self._descend(loss, learning_rate(self.schedule, step, steps * self.schedule.epochs))

@@ -30,6 +30,8 @@ class Schedule:
     """The side of the views before the finish, in pixels, or 0 for the network's full input."""
     finish: float = 0.1
     """The share of the epochs, at the end, that see whole frames without mosaic."""
+    finish_frozen: bool = True
+    """After crops, BatchNorm keeps its statistics. New ones this late cost points of mAP."""
     mixed_precision: bool = True
     seed: int = 0
     augment: Augmentation = Augmentation()
@@ -41,6 +43,9 @@ class Schedule:
         check_range(self, 0, 1, "final_rate", "momentum", "warmup", "finish")
         if self.crop % STRIDES[-1]:
             raise ValueError(f"`crop` is {self.crop}. Make it a multiple of {STRIDES[-1]}.")
+
+    def finishes_in(self, epoch: int) -> bool:
+        return epoch >= round(self.epochs * (1 - self.finish))
 
 
 @dataclass(frozen=True)

@@ -33,10 +33,14 @@ def run_demo(out: Path) -> dict[str, Any]:
         minutes=max(_MINUTES - (time.monotonic() - start) / 60, 0),
         target="cpu",  # Building an engine for each step would take longer than the demo.
         rounds=1,
+        cut=0,
+        recoverable=0,
+        relu=0.65,
         calibration_frames=32,
         degraded_frames=30,
     )
-    recipe = replace(recipe, recovery=replace(recipe.recovery, epochs=12))
+    short = replace(recipe.recovery, epochs=10, steps_per_epoch=13, learning_rate=3e-4, finish=0)
+    recipe = replace(recipe, recovery=short)
     ladder = compress(CHECKPOINT, dataset, out, recipe)
 
     detector = Detector(out / "bundle", ladder["result"]["backend"])

@@ -1,0 +1,45 @@
+"""Removes the backbones' deepest level whole. However thin, each layer costs a launch."""
+
+import copy
+from dataclasses import replace
+from typing import cast
+
+from torch import nn
+
+from dmcep.compress.channels import importance, stand_in_for
+from dmcep.data.frames import FrameSet
+from dmcep.model.backbone import Backbone
+from dmcep.model.network import Dmcep
+from dmcep.train.batches import batches
+from dmcep.train.recipe import Schedule
+
+_BATCHES = 6
+# By the level that goes: the layers whose outputs end a concatenation, and the block that reads it.
+_LAST_PARTS = {
+    3: {"up5.0": "top_down4", "spp.merge": "bottom_up5"},
+    2: {"up4.0": "top_down3", "top_down4.merge": "bottom_up4"},
+}
+_NECK_MODULES = {3: ("spp", "up5"), 2: ("lateral4", "top_down4", "up4")}
+
+
+def without_deepest_level(model: Dmcep, frames: FrameSet, schedule: Schedule) -> Dmcep:
+    """The head still reports at every stride, from the neck's bottom-up path."""
+    levels, result = model.spec.architecture.levels, copy.deepcopy(model)
+    _, moments = importance(
+        model, batches(frames, replace(schedule, steps_per_epoch=_BATCHES, finish=0), 0)
+    )
+    units = dict(result.convs())
+    for source, block in _LAST_PARTS[levels].items():
+        for name in f"neck.{block}.entry", f"neck.{block}.bypass":
+            conv = units[name].conv
+            kept = conv.in_channels - units[f"neck.{source}"].conv.out_channels
+            stand_in_for(units[name], list(range(kept, conv.in_channels)), moments[name])
+            conv.weight, conv.in_channels = nn.Parameter(conv.weight.data[:, :kept].clone()), kept
+    for name in _NECK_MODULES[levels]:
+        delattr(result.neck, name)
+    for backbone in result.backbones.values():
+        del cast(Backbone, backbone).stages[-1]
+    del result.dwmff[-1], result.smcfa[-1]
+    shape = replace(model.spec.architecture, levels=levels - 1)
+    result.spec = replace(model.spec, architecture=shape)
+    return result

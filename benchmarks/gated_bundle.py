@@ -13,6 +13,7 @@ import typer
 from dmcep.compress.branches import BranchPruner, Cut
 from dmcep.compress.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.levels import without_deepest_level
 from dmcep.compress.slim import with_constant_weights
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
@@ -32,7 +33,9 @@ def main(out: Path) -> None:
         fitting = train.balanced(32)
         pruner = BranchPruner(with_constant_weights(original, fitting), fitting)
         lean = pruner.apply([Cut(1, (), 0), Cut(2, (), 0)])
-        thin = with_fewer_channels(lean, 0.85, COST_MODELS["tensorrt"], train, Schedule(batch=8))
+        for _ in range(2):
+            lean = without_deepest_level(lean, train, Schedule(batch=8))
+        thin = with_fewer_channels(lean, 0.9, COST_MODELS["tensorrt"], train, Schedule(batch=8))
         save_checkpoint(thin, folder / "thin.safetensors")
         export_bundle(folder / "thin.safetensors", out, "int8", dataset)
 

@@ -52,6 +52,7 @@ def main(
     out: Annotated[Path, typer.Option()],
     test: Annotated[Path | None, typer.Option(help="Report on all frames of this set.")] = None,
     ratio: Annotated[list[float], typer.Option(help="For magnitude pruning.")] = [0.5, 0.75],  # noqa: B006
+    training: Annotated[bool, typer.Option(help="--no-training leaves out the trained peers.")] = True,
     narrow: Annotated[float, typer.Option(help="The narrow model's width.")] = 1 / 16,
 ) -> None:
     show_log(logging.INFO)
@@ -63,7 +64,8 @@ def main(
     splits = [FrameSet(unseen, name, spec.input) for name in (unseen.folders if test else ["test"])]
 
     contenders: dict[str, Pipeline] = {}
-    for tool, variants in tools(run, original, train, feeds, out, ratio, narrow):
+    entrants = trainees(run, original, ratio, narrow) if training else {}
+    for tool, variants in tools(run, original, train, feeds, out, entrants):
         pipelines = {k: Pipeline(backend, spec.names, spec.input) for k, backend in variants}
         for settings in (
             pipelines if tool in ("FP32", "dmcep") else [best(pipelines, val, feeds[0])]
@@ -106,8 +108,7 @@ def tools(
     train: FrameSet,
     feeds: list[Feed],
     out: Path,
-    ratios: list[float],
-    narrow: float,
+    entrants: dict[str, tuple[Dmcep, Schedule]],
 ) -> Iterator[tuple[str, stock_tools.Variants]]:
     graph, bundle = trace(original), Bundle(run / "bundle")
     yield "FP32", stock_tools.on_every_runtime(graph)
@@ -117,7 +118,7 @@ def tools(
     yield "NNCF", stock_tools.openvino_nncf(graph, feeds)
     yield "ModelOpt", stock_tools.on_every_runtime(stock_tools.modelopt_default(original, feeds))
 
-    for name, (model, schedule) in trainees(run, original, ratios, narrow).items():
+    for name, (model, schedule) in entrants.items():
         graph = trace(trained(model, train, schedule, out / name))
         if name == FURTHER:
             yield name, stock_tools.on_every_runtime(graph)
@@ -132,7 +133,7 @@ def trainees(
     recovery = CompressRecipe().recovery
     steps = sum(step["training_steps"] for step in read_steps(run) if step["kept"])
     recovery = replace(
-        recovery, epochs=-(-steps // recovery.steps_per_epoch), learning_rate=0.002, finish=0.075
+        recovery, epochs=-(-steps // recovery.steps_per_epoch), learning_rate=0.002
     )
     torch.manual_seed(0)
     shape = replace(original.spec.architecture, width=narrow)

@@ -7,6 +7,7 @@ from dmcep.cli.main import main
 from dmcep.compress.branches import BranchPruner, Cut
 from dmcep.compress.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.levels import without_deepest_level
 from dmcep.compress.slim import with_constant_weights
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
@@ -77,7 +78,9 @@ def lean(pruner):
 
 @pytest.fixture(scope="session")
 def thin(lean, train_frames):
-    return with_fewer_channels(lean, 0.66, COST_MODELS["cpu"], train_frames, Schedule(batch=8))
+    probe = Schedule(batch=8)
+    shallow = without_deepest_level(without_deepest_level(lean, train_frames, probe), train_frames, probe)
+    return with_fewer_channels(shallow, 0.85, COST_MODELS["cpu"], train_frames, probe)
 
 
 @pytest.fixture(scope="session")

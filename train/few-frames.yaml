@@ -1,6 +1,6 @@
-# For a set of a few dozen to a few hundred frames: a fixed number of steps, however few there are.
+# For a set of a few hundred frames: a fixed number of steps, however few frames there are.
 schedule:
-  epochs: 30
+  epochs: 20
   steps_per_epoch: 40
   augment:
     scale: 0.3

@@ -70,7 +70,7 @@ def taken(figures):
 def test_a_step_that_recovery_cannot_save_is_undone(finished):
     _, figures = finished
     steps = taken(figures)
-    assert steps[:4] == [("fold", True), ("slim", True), ("branches", True), ("channels", True)]
+    assert steps[:5] == [(name, True) for name in ("fold", "slim", "branches", "levels", "channels")]
     assert steps[-3:] == [("channels", False), ("recover", False), ("int8", True)]
     assert "loses" in figures["steps"][-2]["reason"]
 

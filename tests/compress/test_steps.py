@@ -11,6 +11,7 @@ from dmcep.compress import slim
 from dmcep.compress.branches import BranchPruner, Cut, describe, smcfa_units
 from dmcep.compress.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.levels import without_deepest_level
 from dmcep.compress.qat import simulating_int8
 from dmcep.compress.recover import with_relu
 from dmcep.compress.surgery import Surgeon
@@ -18,7 +19,7 @@ from dmcep.core.preprocess import to_feed
 from dmcep.export.calibration import calibrate
 from dmcep.export.graphs import lower
 from dmcep.export.trace import trace
-from dmcep.model.checkpoint import save_checkpoint
+from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.counting import gflops
 from dmcep.model.network import Decoded
 from dmcep.model.torch_backend import torch_pipeline
@@ -91,7 +92,7 @@ def test_channels_are_cut_to_the_share_in_whole_multiples(lean, train_frames, ta
         assert width == old.conv.out_channels or width % costs.channel_multiple == 0
 
 
-def test_a_third_of_the_channels_time_goes_with_no_training(lean, thin, val_frames):
+def test_a_third_of_the_work_goes_with_no_training(lean, thin, val_frames):
     before, after = (evaluate(torch_pipeline(x), val_frames).overall for x in (lean, thin))
     assert gflops(thin) < 0.72 * gflops(lean)
     assert after.map50_95 > before.map50_95 - 0.02
@@ -102,6 +103,15 @@ def test_branches_can_still_go_once_the_chain_has_lost_channels(lean, train_fram
     Surgeon(narrow).remove("smcfa.0.units.k5.1", range(8))
     pruner = BranchPruner(narrow, train_frames.balanced(1))
     assert pruner.rank(dict.fromkeys(smcfa_units(narrow), 1))[-1].left == ()
+
+
+def test_deep_levels_go_whole_and_the_model_reloads(lean, train_frames, val_frames, tmp_path):
+    before, cut = evaluate(torch_pipeline(lean), val_frames).overall, lean
+    for gone in "neck.spp.merge", "backbones.depth.stages.1.1.merge":
+        save_checkpoint(without_deepest_level(cut, train_frames, PROBE), tmp_path / "m.safetensors")
+        cut = load_checkpoint(tmp_path / "m.safetensors")
+        assert gone not in dict(cut.convs())
+        assert evaluate(torch_pipeline(cut), val_frames).overall.map50_95 > before.map50_95 - 0.02
 
 
 def test_relu_comes_to_the_largest_layers_first(lean):

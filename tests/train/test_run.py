@@ -57,6 +57,14 @@ def test_a_network_learns_from_nothing(dataset):
     assert evaluate(torch_pipeline(trainer.average), frames).overall.map50 > 0.5
 
 
+@pytest.mark.parametrize("frozen", [True, False])
+def test_the_finish_after_crops_keeps_batchnorms_statistics(thin, train_frames, frozen):
+    schedule = Schedule(1, steps_per_epoch=1, batch=2, finish=1, finish_frozen=frozen)
+    (trainer := Trainer(thin, train_frames, schedule)).run_epoch()
+    before, after = (x.neck.lateral3.norm.running_mean for x in (thin, trainer.model))
+    assert torch.equal(before, after) == frozen
+
+
 def test_init_keeps_the_classes_that_both_lists_have(dataset, model):
     started = initial_model(replace(dataset, names=("new", "nut_miss")), Recipe(), CHECKPOINT)
     old, new = (each.head.classes[0][-1].conv.weight for each in (model, started))

@@ -52,7 +52,9 @@ def main(
     out: Annotated[Path, typer.Option()],
     test: Annotated[Path | None, typer.Option(help="Report on all frames of this set.")] = None,
     ratio: Annotated[list[float], typer.Option(help="For magnitude pruning.")] = [0.5, 0.75],  # noqa: B006
-    training: Annotated[bool, typer.Option(help="--no-training leaves out the trained peers.")] = True,
+    training: Annotated[
+        bool, typer.Option(help="--no-training leaves out the trained peers.")
+    ] = True,
     narrow: Annotated[float, typer.Option(help="The narrow model's width.")] = 1 / 16,
 ) -> None:
     show_log(logging.INFO)
@@ -132,9 +134,7 @@ def trainees(
     """Each gets our optimizer, our views, and as many steps as our result had."""
     recovery = CompressRecipe().recovery
     steps = sum(step["training_steps"] for step in read_steps(run) if step["kept"])
-    recovery = replace(
-        recovery, epochs=-(-steps // recovery.steps_per_epoch), learning_rate=0.002
-    )
+    recovery = replace(recovery, epochs=-(-steps // recovery.steps_per_epoch), learning_rate=0.002)
     torch.manual_seed(0)
     shape = replace(original.spec.architecture, width=narrow)
     return {

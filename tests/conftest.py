@@ -79,7 +79,9 @@ def lean(pruner):
 @pytest.fixture(scope="session")
 def thin(lean, train_frames):
     probe = Schedule(batch=8)
-    shallow = without_deepest_level(without_deepest_level(lean, train_frames, probe), train_frames, probe)
+    shallow = without_deepest_level(
+        without_deepest_level(lean, train_frames, probe), train_frames, probe
+    )
     return with_fewer_channels(shallow, 0.85, COST_MODELS["cpu"], train_frames, probe)
 
 

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,8 @@ from dmcep.compress import ladder, pruning, quantization
 from dmcep.compress.budget import Budget
 from dmcep.compress.judge import Judge
 from dmcep.compress.recipe import CompressRecipe
+from dmcep.compress.recover import with_relu
+from dmcep.compress.steps import Step
 from dmcep.core.errors import DmcepError
 from dmcep.data.frames import FrameSet
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
@@ -70,7 +73,9 @@ def taken(figures):
 def test_a_step_that_recovery_cannot_save_is_undone(finished):
     _, figures = finished
     steps = taken(figures)
-    assert steps[:5] == [(name, True) for name in ("fold", "slim", "branches", "levels", "channels")]
+    assert steps[:5] == [
+        (name, True) for name in ("fold", "slim", "branches", "levels", "channels")
+    ]
     assert steps[-3:] == [("channels", False), ("recover", False), ("int8", True)]
     assert "loses" in figures["steps"][-2]["reason"]
 
@@ -130,12 +135,15 @@ def test_a_killed_run_resumes_to_the_same_model(finished, dataset, tmp_path, mon
         assert ours.read_bytes() == theirs.read_bytes()
 
 
-def test_a_budget_that_nothing_can_meet_gives_the_original_and_says_so(cli, dataset, tmp_path):
+def test_a_budget_that_nothing_can_meet_gives_the_original_and_says_so(
+    cli, thin, dataset, tmp_path
+):
     (recipe := tmp_path / "r.yaml").write_text("{calibration_frames: 2, degraded_frames: 2}")
     options = "--max-drop", -50, "--minutes", 0, "--target", "cpu", "--recipe", recipe
+    save_checkpoint(thin, checkpoint := tmp_path / "thin.safetensors")
     out = tmp_path / "out"
     status, printed, _ = cli(
-        "compress", CHECKPOINT, "--data", dataset.source, "--out", out, *options
+        "compress", checkpoint, "--data", dataset.source, "--out", out, *options
     )
     assert status == 1
     assert "the original, only folded" in printed
@@ -186,3 +194,11 @@ def test_a_users_file_is_never_replaced(dataset, tmp_path):
         ladder.compress(CHECKPOINT, dataset, tmp_path, QUICK)
     with pytest.raises(DmcepError, match="would be replaced"):
         ladder.compress(tmp_path / "model.safetensors", dataset, tmp_path, QUICK)
+
+
+def test_a_change_to_relu_is_kept_though_it_is_no_faster_in_float(lean):
+    def step(model):
+        return SimpleNamespace(model=model, figures=SimpleNamespace(speedup=2, breach=None))
+
+    assert Step.fault(step(with_relu(lean, 0.5)), step(lean)) is None
+    assert Step.fault(step(lean), step(lean)) == "is no faster"

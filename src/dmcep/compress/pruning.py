@@ -130,6 +130,8 @@ class Pruning:
         return made
 
     def _free_channels(self, model: Dmcep, _: Path) -> Made | None:
+        if not self.recipe.free_channels:
+            return None
         passes = thinner_models(model, 0, self.judge.costs, self.train, self.recipe.recovery)
         fitting = list(itertools.takewhile(lambda each: not self._misses(each, 0), passes))
         return _thinned(model, fitting[-1]) if fitting else None

@@ -20,6 +20,8 @@ class CompressRecipe:
     """None means tensorrt where there is a GPU, and otherwise cpu."""
     minutes: float = 30
     """The time budget. Recovery is shortened, and rounds are dropped, to end within it."""
+    free_channels: bool = True
+    """Before the rounds, remove as many channels as the budget bears with no recovery."""
     rounds: int = 3
     """How many times to cut and recover. Each round cuts half as deep as the one before."""
     cut: float = 0.3

@@ -40,10 +40,15 @@ class Step:
     def fault(self, against: "Step") -> str | None:
         """Why this step cannot take the place of `against`."""
         pays = self.figures.speedup >= _LEAST_GAIN * against.figures.speedup
+        pays |= _relu_count(self.model) > _relu_count(against.model)  # That pays only in INT8.
         return self.figures.breach or (None if pays else "is no faster")
 
     def lineage(self) -> list["Step"]:
         return [*(self.parent.lineage() if self.parent else []), self]
+
+
+def _relu_count(model: Dmcep) -> int:
+    return sum(x.activation == "relu" and not k.startswith("dwmff") for k, x in model.convs())
 
 
 def steps_taken(final: Step) -> dict[str, str]:

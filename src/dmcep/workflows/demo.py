@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from dmcep.compress.budget import Budget
 from dmcep.compress.ladder import compress
 from dmcep.compress.recipe import CompressRecipe
 from dmcep.core.files import staged_folder
@@ -33,10 +34,11 @@ def run_demo(out: Path) -> dict[str, Any]:
         minutes=max(_MINUTES - (time.monotonic() - start) / 60, 0),
         target="cpu",  # Building an engine for each step would take longer than the demo.
         rounds=1,
-        cut=0,
+        budget=Budget(int8=1),  # QAT only if the budget needs it.
+        free_channels=False,
+        cut=0.1,
         recoverable=0,
         relu=0.65,
-        calibration_frames=32,
         degraded_frames=30,
     )
     short = replace(recipe.recovery, epochs=10, steps_per_epoch=13, learning_rate=3e-4, finish=0)

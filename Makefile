@@ -10,7 +10,7 @@ demo: .venv/demo-installed
 	$(BIN)/dmcep demo --out runs/demo
 
 test: .venv/test-installed
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .

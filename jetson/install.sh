@@ -9,7 +9,7 @@ set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 venv=/opt/dmcep
 free=(inotify-simple pyyaml "rich>=13" "typer>=0.16")
-# These come without their dependencies: PyPI's NumPy and OpenCV would shadow JetPack's.
+# These come without their dependencies: JetPack's OpenCV needs a NumPy below 2.
 bound=("onnxruntime>=1.20" "pycocotools>=2.0.10")
 
 fail() {
@@ -19,7 +19,7 @@ fail() {
 
 choose_for_jetpack() {
     case $1 in
-        6) python=3.10 glibc=35 free+=("cuda-bindings<13") ;;
+        6) python=3.10 glibc=35 free+=("cuda-bindings<13" "numpy>=1.24,<2") ;;
         7) python=3.12 glibc=39 free+=("cuda-bindings>=13") ;;
         *) fail "JetPack '$1' is not supported. Use 6 or 7." ;;
     esac
@@ -45,8 +45,6 @@ install_package() {
         "# R3"[89]" "* | "# R4"?" "*) choose_for_jetpack 7 ;;
         *) fail "This Jetson Linux is too old. Flash JetPack 6.1 or later." ;;
     esac
-    /usr/bin/python3 -c "import cv2, numpy, tensorrt" ||
-        fail "JetPack's Python packages are missing. Run: apt install nvidia-jetpack python3-numpy"
     /usr/bin/python3 -m venv --system-site-packages "$venv" ||
         fail "Python cannot make an environment. Run: apt install python3-venv"
     local pip=("$venv/bin/pip" install) package=$project
@@ -57,6 +55,8 @@ install_package() {
     "${pip[@]}" "${free[@]}"
     "${pip[@]}" --no-deps "${bound[@]}"
     "${pip[@]}" --no-deps --force-reinstall "$package"
+    "$venv/bin/python" -c "import cv2, numpy, tensorrt" ||
+        fail "JetPack's Python packages are missing. Run: apt install nvidia-jetpack python3-numpy"
     ln -sf "$venv/bin/dmcep" /usr/local/bin/dmcep
 }
 

@@ -1,7 +1,9 @@
+import os
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from dmcep.cli.main import main
 from dmcep.compress.branches import BranchPruner, Cut
@@ -16,6 +18,15 @@ from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.train.recipe import Schedule
 from dmcep.workflows.demo import CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
+
+
+def pytest_configure():
+    """Each worker keeps to its own cores, since the runtimes' threads spin while they wait."""
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        cores = sorted(os.sched_getaffinity(0))
+        own = cores[int(worker[2:]) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])] or cores
+        os.sched_setaffinity(0, own)
+        torch.set_num_threads(len(own))
 
 
 @pytest.fixture(autouse=True)

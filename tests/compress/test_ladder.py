@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -28,6 +29,7 @@ QUICK = CompressRecipe(
     rounds=1,
     cut=0.5,
     recoverable=0,
+    free_channels=False,
     calibration_frames=8,
     degraded_frames=3,
     recovery=replace(DEFAULT.recovery, epochs=2, steps_per_epoch=1, batch=2, crop=96, finish=0),
@@ -73,9 +75,7 @@ def taken(figures):
 def test_a_step_that_recovery_cannot_save_is_undone(finished):
     _, figures = finished
     steps = taken(figures)
-    assert steps[:5] == [
-        (name, True) for name in ("fold", "slim", "branches", "levels", "channels")
-    ]
+    assert steps[:4] == [(name, True) for name in ("fold", "slim", "branches", "levels")]
     assert steps[-3:] == [("channels", False), ("recover", False), ("int8", True)]
     assert "loses" in figures["steps"][-2]["reason"]
 
@@ -120,6 +120,16 @@ def test_a_killed_run_resumes_to_the_same_model(finished, dataset, tmp_path, mon
             raise KeyboardInterrupt
         return run_epoch(self, quiet)
 
+    # The same run as it stood before its recovery.
+    shutil.copytree(
+        finished[0] / "steps",
+        tmp_path / "steps",
+        ignore=shutil.ignore_patterns("*-recover", "*-int8"),
+    )
+    notes = json.loads((journal := tmp_path / "steps/journal.json").read_text())
+    journal.write_text(
+        json.dumps({k: v for k, v in notes.items() if not k.endswith(("recover", "int8"))})
+    )
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "run_epoch", dies_in_recovery)
         ladder.compress(CHECKPOINT, dataset, tmp_path, QUICK, device="cpu")

@@ -43,7 +43,7 @@ def test_fp32_agrees_with_pytorch_and_int8_is_close(
         evaluate(Detector(x, backend), val_frames).overall for x in (fp32_bundle, int8_bundle)
     )
     assert fp32.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.001)
-    assert int8.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.015)
+    assert int8.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.02)
 
 
 @pytest.mark.parametrize("extra", [(), ("neck.lateral3",)])

@@ -40,6 +40,6 @@ def without_deepest_level(model: Dmcep, frames: FrameSet, schedule: Schedule) ->
     for backbone in result.backbones.values():
         del cast(Backbone, backbone).stages[-1]
     del result.dwmff[-1], result.smcfa[-1]
-    shape = replace(model.spec.architecture, levels=levels - 1)
+    shape = replace(model.spec.architecture, levels=2 if levels == 3 else 1)
     result.spec = replace(model.spec, architecture=shape)
     return result

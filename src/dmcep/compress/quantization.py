@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from dmcep.compress.qat import adapted_to_int8
+from dmcep.compress.recover import epoch_seconds
 from dmcep.compress.steps import Made, Step, StepTaker
 from dmcep.data.frames import FrameSet
 from dmcep.export.calibration import calibrate
@@ -26,12 +27,16 @@ class Quantization:
             costly = best.figures.drop - start.figures.drop > self.recipe.budget.int8
             # Float layers cost speed, so they are for a broken budget only.
             needed = best.figures.breach or (costly and name == "qat")
-            if needed and self.taker.spent_s < self.until_s:
+            if needed and self.taker.spent_s + self._qat_s(best) * (name == "qat") < self.until_s:
                 step = self.taker.take(name, best, "int8", partial(make, best))
                 best = min(
                     best, step or best, key=lambda s: (bool(s.figures.breach), s.figures.drop)
                 )
         return start if best.fault(start) else best, best
+
+    def _qat_s(self, step: Step) -> float:
+        probe = partial(epoch_seconds, step.model, step.model, self.train, self.recipe.qat)
+        return self.recipe.qat.epochs * self.taker.journal.remember("epoch of QAT", probe)
 
     def _calibrated(self, model: Dmcep, _: Path) -> Made:
         frames = self.train.balanced(self.recipe.calibration_frames)

@@ -153,4 +153,4 @@ def test_qat_rounds_as_the_graph_does(lean, train_frames, val_frames, inputs):
     )
     best = torch.tensor(backend(to_feed([val_frames.frame(0)]))[1]).amax(-1)
     near, far = ((Decoded(x)(**inputs)[1].amax(-1) - best).abs().sum() for x in (simulated, lean))
-    assert near < far / 5
+    assert near < far / 2

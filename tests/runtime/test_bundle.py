@@ -116,3 +116,11 @@ def test_a_profile_steers_the_cost_model(cli, int8_bundle, model, tmp_path):
     assert fitted == pytest.approx({name: profile.modules_ms[name] for name in MODULES})
     with pytest.raises(DmcepError, match="another model"):
         read_profile(path, "0" * 64)
+
+
+def test_openvino_is_held_to_its_own_rounding(bundle):
+    pytest.importorskip("openvino")
+    edit_manifest(bundle, lambda m: m["graphs"]["cpu"]["expected_on"]["openvino"][0].pop(0))
+    Detector(bundle, "onnxruntime")
+    with pytest.raises(DmcepError, match="self-test"):
+        Detector(bundle, "openvino")

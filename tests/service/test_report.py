@@ -59,7 +59,8 @@ def test_a_model_update_self_tests_first_and_can_go_back(cli, lean_bundle, int8_
     models, broken = tmp_path / "models", shutil.copytree(int8_bundle, tmp_path / "broken")
     manifest = json.loads((broken / "manifest.json").read_text())
     for graph in manifest["graphs"].values():
-        graph["expected"][0][0]["box"] = [0, 0, 9, 9]
+        for expected in graph["expected"], *graph["expected_on"].values():
+            expected[0][0]["box"] = [0, 0, 9, 9]
     (broken / "manifest.json").write_text(json.dumps(manifest))
     for argument, status, current in (
         (lean_bundle, 0, lean_bundle),

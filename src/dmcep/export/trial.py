@@ -65,6 +65,8 @@ class Trial:
         # Never the engine, which cannot vouch for itself.
         name = "onnxruntime" if self.graph.target == "cpu" else SIMULATED
         reference = graph_backend(self.graph.content, name)
+        rounded = (self.graph.target, self.graph.precision) == ("cpu", "int8")
+        others = [each for each in cpu_backends() if rounded and each != name]
         return GraphEntry(
             self.graph.precision,
             tuple(round(x, 4) for x in np.full(len(self.spec.names), thresholds).tolist()),
@@ -72,6 +74,7 @@ class Trial:
             {name: self._measured(name) for name in measure},
             reference.batch,
             self.graph.float_layers,
+            {each: observe(self.backends[each], self.selftest) for each in others},
         )
 
     def _measured(self, backend: str) -> Measured:

@@ -46,6 +46,8 @@ class GraphEntry:
     measured: dict[str, Measured] = field(default_factory=dict)
     batch: int = 1
     float_layers: tuple[str, ...] = ()
+    expected_on: dict[str, tuple[tuple[Box, ...], ...]] = field(default_factory=dict)
+    """In place of `expected`, for a backend that rounds in its own way."""
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,8 @@ def open_backend(
         raise DmcepError(f"A bundle does not run on {name!r}. Use one of: {', '.join(GRAPH_OF)}.")
     target = GRAPH_OF[name]
     backend = graph_backend(bundle.graph(target), name, threads, settings)
-    expected = bundle.manifest.graphs[target].expected
+    entry = bundle.manifest.graphs[target]
+    expected = entry.expected_on.get(name, entry.expected)
     if problem := disagreement(backend, bundle.selftest_frames(), expected):
         raise WrongOutputError(
             f"{bundle.folder} fails its self-test on {name} on this machine: {problem}. "

@@ -32,7 +32,7 @@ def main(out: Path) -> None:
         train = FrameSet(dataset, "train", original.spec.input)
         fitting = train.balanced(32)
         pruner = BranchPruner(with_constant_weights(original, fitting), fitting)
-        lean = pruner.apply([Cut(1, (), 0), Cut(2, (), 0)])
+        lean = pruner.apply([Cut(1, ()), Cut(2, ())])
         for _ in range(2):
             lean = without_deepest_level(lean, train, Schedule(batch=8))
         thin = with_fewer_channels(lean, 0.9, COST_MODELS["tensorrt"], train, Schedule(batch=8))

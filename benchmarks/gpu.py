@@ -104,7 +104,7 @@ def prepare_models(
     if not (cut := out / "cut.safetensors").exists():
         fitting = frames.balanced(32)
         pruner = BranchPruner(with_constant_weights(original, fitting), fitting)
-        lean = pruner.apply([Cut(1, (), 0), Cut(2, (), 0)])
+        lean = pruner.apply([Cut(1, ()), Cut(2, ())])
         thin = with_fewer_channels(lean, 0.25, COST_MODELS["tensorrt"], frames, recipe.schedule)
         save_checkpoint(with_relu(thin), cut)
     schedule = replace(CompressRecipe().recovery, epochs=5 * epochs, crop=crop)

@@ -63,7 +63,7 @@ def main(
     train, val = (FrameSet(dataset, split, spec.input) for split in ("train", "val"))
     feeds = [to_feed([frame]) for frame in train.balanced(CompressRecipe().calibration_frames)]
     unseen = open_dataset(test) if test else dataset
-    splits = [FrameSet(unseen, name, spec.input) for name in (unseen.folders if test else ["test"])]
+    splits = [FrameSet(unseen, name, spec.input) for name in (unseen.splits if test else ["test"])]
 
     contenders: dict[str, Pipeline] = {}
     entrants = trainees(run, original, ratio, narrow) if training else {}
@@ -151,7 +151,7 @@ def trainees(
 
 
 def best(pipelines: dict[str, Pipeline], val: FrameSet, feed: Feed) -> str:
-    frames = val.pick(range(min(len(val), CHOOSING_FRAMES)))
+    frames = list(val.pick(range(min(len(val), CHOOSING_FRAMES))))
     timed = time_interleaved({k: partial(p.backend, feed) for k, p in pipelines.items()}, 0.3)
     accuracy = {k: evaluate(pipeline, frames).overall.map50_95 for k, pipeline in pipelines.items()}
     for name in pipelines:

@@ -84,7 +84,7 @@ def pruner(model, train_frames):
 
 @pytest.fixture(scope="session")
 def lean(pruner):
-    return pruner.apply([Cut(0, ("k3", "k5", "k7", "side"), 0), Cut(1, (), 0), Cut(2, (), 0)])
+    return pruner.apply([Cut(0, ("k3", "k5", "k7", "side")), Cut(1, ()), Cut(2, ())])
 
 
 @pytest.fixture(scope="session")

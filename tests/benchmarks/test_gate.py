@@ -9,6 +9,7 @@ import pytest
 from dmcep.benchmarks import relative
 from dmcep.benchmarks.baseline import Speed
 from dmcep.benchmarks.verdicts import Verdict, junit_xml, markdown, verdict_table
+from dmcep.runtime.loading import cpu_backends
 from dmcep.runtime.onnxruntime_backend import OnnxRuntimeBackend
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.workflows import gate as workflow
@@ -43,6 +44,9 @@ def edit(path, change):
 def test_speed_fails_when_it_stays_slow_and_not_on_one_bad_timing(gate):
     slow = Speed(2.3, 3.1, 9)
     assert gate(speeds=[USUAL]) == gate(speeds=[slow, USUAL, USUAL]) == (0, [])
+    assert (
+        gate(speeds=[Speed(2.12, 3, 4), slow, slow])[0] == 1
+    )  # Nor does it pass on one lucky one.
     failed = ["network time / reference", "p99 time / reference"]
     assert gate(speeds=[slow, USUAL, slow]) == (1, failed)
     assert gate("--min-fps", 1e9, "--max-p99-ms", 0, "--seconds", 0.01) == (1, ["FPS", "p99 in ms"])
@@ -109,15 +113,19 @@ def test_a_slowdown_of_the_whole_machine_cancels_out_and_our_own_does_not(monkey
         return job
 
     monkeypatch.setattr(relative, "_own_clock", lambda: now[0])
-    monkeypatch.setattr(relative, "_reference", lambda: taking(0.01))
+    monkeypatch.setattr(relative, "_reference", lambda _: taking(0.01))
     jobs = {"network": taking(0.02), "end_to_end": taking(0.035)}
     monkeypatch.setattr(relative, "stage_jobs", lambda *_: jobs)
-    speed = relative.relative_speed(None, [], 0.001)
+    speed = relative.relative_speed(None, [], 0.001, None)
     assert (speed.network, speed.end_to_end) == pytest.approx((2, 3.5))
 
 
-def test_the_packaged_reference_graph_runs():
-    assert relative._reference()()[0].shape == (1, 32, 48, 48)
+@pytest.mark.parametrize("backend", cpu_backends())
+@pytest.mark.parametrize(("precision", "side"), [("fp32", 48), ("int8", 10)])
+def test_the_packaged_reference_graphs_run(backend, precision, side):
+    reference = relative.reference_like(backend, precision)
+    assert reference.runtime == backend
+    assert relative._reference(reference)()[0].shape == (1, 32, side, side)
 
 
 def test_names_stay_text():

@@ -30,7 +30,7 @@ def test_synth_check_train_export_and_eval_in_a_row(cli, tmp_path):
 
 def test_detect_writes_what_the_api_finds(cli, int8_bundle, dataset, tmp_path):
     outputs = "--json", tmp_path / "found.json", "--draw", tmp_path / "drawn"
-    assert cli("detect", int8_bundle, dataset.folders["test"], *outputs)[0] == 0
+    assert cli("detect", int8_bundle, dataset.source.parent / "images/test", *outputs)[0] == 0
     frames, sample = (
         json.loads((tmp_path / "found.json").read_text())["frames"],
         dataset.samples("test")[2],

@@ -9,7 +9,7 @@ from dmcep import Detector
 from dmcep.benchmarks.evaluate import evaluate
 from dmcep.benchmarks.ladder_report import ladder_html
 from dmcep.benchmarks.tables import ladder_summary
-from dmcep.compress import ladder, pruning, quantization
+from dmcep.compress import branches, cuts, ladder, pruning, quantization
 from dmcep.compress.budget import Budget
 from dmcep.compress.judge import Judge
 from dmcep.compress.recipe import CompressRecipe
@@ -48,9 +48,7 @@ def _speed_without_a_clock():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Judge, "speed", speed)
-        patch.setattr(
-            pruning, "timed_unit_ms", lambda m, _: dict.fromkeys(pruning.branches.smcfa_units(m), 1)
-        )
+        patch.setattr(cuts, "timed_unit_ms", lambda m, _: dict.fromkeys(branches.smcfa_units(m), 1))
         yield
 
 
@@ -63,7 +61,7 @@ def finished(dataset, tmp_path_factory):
 @pytest.fixture
 def lean_file(thin, tmp_path, monkeypatch):
     """A model for the INT8 steps alone."""
-    monkeypatch.setattr(pruning.Pruning, "climb", lambda _, start: start)
+    monkeypatch.setattr(pruning.Pruning, "climb", lambda self: self.start)
     save_checkpoint(thin, tmp_path / "lean.safetensors")
     return tmp_path / "lean.safetensors"
 
@@ -137,7 +135,7 @@ def test_a_killed_run_resumes_to_the_same_model(finished, dataset, tmp_path, mon
     with pytest.raises(DmcepError, match="another recipe"):
         ladder.compress(CHECKPOINT, dataset, tmp_path, NO_PRUNING, resume=True)
 
-    monkeypatch.delattr(pruning, "with_fewer_channels")  # A finished step is not made again.
+    monkeypatch.delattr(cuts, "with_fewer_channels")  # A finished step is not made again.
     figures = ladder.compress(CHECKPOINT, dataset, tmp_path, QUICK, resume=True, device="cpu")
     assert taken(figures) == taken(finished[1])
     for pattern in "model.safetensors", "steps/*-recover/model.safetensors":
@@ -206,9 +204,20 @@ def test_a_users_file_is_never_replaced(dataset, tmp_path):
         ladder.compress(tmp_path / "model.safetensors", dataset, tmp_path, QUICK)
 
 
-def test_a_change_to_relu_is_kept_though_it_is_no_faster_in_float(lean):
-    def step(model):
-        return SimpleNamespace(model=model, figures=SimpleNamespace(speedup=2, breach=None))
+def test_a_change_to_relu_is_kept_though_it_is_no_faster_in_float():
+    def step(parent, swapped):
+        return Step(None, "", "", 0, swapped, None, SimpleNamespace(speedup=2, breach=None), parent)
 
-    assert Step.fault(step(with_relu(lean, 0.5)), step(lean)) is None
-    assert Step.fault(step(lean), step(lean)) == "is no faster"
+    best = step(None, False)
+    relu = step(best, True)
+    assert relu.fault(best) is step(relu, False).fault(best) is None
+    assert step(best, False).fault(best) == step(relu, False).fault(relu) == "is no faster"
+
+
+def test_free_channel_cuts_stop_before_the_budget_breaks(thin, train_frames, monkeypatch):
+    passes = [with_relu(thin) for _ in range(3)]
+    monkeypatch.setattr(cuts, "thinner_models", lambda *_: iter(passes))
+    monkeypatch.setattr(cuts, "gflops", lambda model: 2 if model is thin else 1)
+    monkeypatch.setattr(cuts.Cuts, "_misses", lambda _, model, reach: model is passes[2])
+    taker = SimpleNamespace(journal=None, judge=SimpleNamespace(recipe=QUICK, costs=None))
+    assert cuts.Cuts(thin, taker, train_frames).free_channels(thin, None).model is passes[1]

@@ -43,7 +43,7 @@ def test_slimming_is_exact_on_the_one_frame_that_it_was_fitted_to(model, val_fra
 
 
 def test_a_refit_beats_a_plain_cut(pruner, val_frames):
-    cuts = [Cut(0, ("side",), 0)]
+    cuts = [Cut(0, ("side",))]
     refitted, plain = pruner.apply(cuts), copy.deepcopy(pruner.model)
     plain.smcfa[0] = refitted.smcfa[0]
     after, before = (evaluate(torch_pipeline(x), val_frames).overall for x in (refitted, plain))

@@ -3,11 +3,12 @@ from pathlib import Path
 import pytest
 
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.core.config import load_settings
+from dmcep.core.config import load_settings, parse, read_yaml
 from dmcep.core.errors import DmcepError
+from dmcep.export.import_spec import ImportSpec
 from dmcep.runtime.engine_build import BuildSettings
 from dmcep.service.settings import RunSettings
-from dmcep.train.recipe import Recipe
+from dmcep.train.recipe import BSCAN_RECIPE, Recipe
 
 ROOT = Path(__file__).parents[2]
 KINDS = {
@@ -25,7 +26,11 @@ KINDS = {
 )
 def test_every_shipped_file_loads_and_changes_something(path):
     kind = KINDS[path.relative_to(ROOT).parts[0]]
-    assert load_settings(kind, path) != kind()
+    if path.stem == "import-example":
+        assert parse(ImportSpec, read_yaml(path), path).depth.scale == 1 / 20000
+    else:
+        defaults = BSCAN_RECIPE if "bscan" in path.stem else kind()
+        assert load_settings(kind, path, defaults) != defaults
 
 
 def test_a_section_keeps_the_defaults_that_it_does_not_state(tmp_path):

@@ -2,8 +2,9 @@ import cv2
 import numpy as np
 import pytest
 
+from dmcep.core.depth import resize_depth
 from dmcep.core.errors import DmcepError
-from dmcep.core.preprocess import prepare, resize_depth, to_feed
+from dmcep.core.preprocess import prepare, to_feed
 from dmcep.core.spec import DepthSpec, InputSpec
 
 SPEC = InputSpec(64, 64, 1, DepthSpec("uint16", 1000.0))

@@ -38,7 +38,7 @@ def test_check_lists_every_problem(data_copy):
 )
 def test_labels_as_people_save_them(tmp_path, content):
     (path := tmp_path / "a.txt").write_bytes(content)
-    labels = read_labels(path, 2)
+    labels = read_labels(path, "ab")
     assert labels.classes.tolist() == [1]
     np.testing.assert_allclose(labels.boxes, [[0.4, 0.2, 0.6, 0.3]], atol=1e-6)
 
@@ -57,7 +57,7 @@ def test_labels_as_people_save_them(tmp_path, content):
 def test_a_bad_row_names_its_line(tmp_path, row):
     (path := tmp_path / "a.txt").write_text(f"0 .5 .5 .1 .1\n{row}\n")
     with pytest.raises(DmcepError, match=r"a\.txt, line 2"):
-        read_labels(path, 2)
+        read_labels(path, "ab")
 
 
 def test_calibration_frames_cover_the_rare_classes(val_frames):
@@ -68,19 +68,6 @@ def test_calibration_frames_cover_the_rare_classes(val_frames):
     assert set(np.concatenate(seen)) == set(np.concatenate(everywhere))
 
 
-def test_a_roboflow_export_reads_as_the_clean_set(dataset, data_copy):
-    for kind in "images", "depth", "labels":
-        for old, new in ("train", "train"), ("val", "valid"):
-            (data_copy / new).mkdir(exist_ok=True)
-            (data_copy / kind / old).rename(data_copy / new / kind)
-    (data_copy / "data.yaml").write_text(
-        f"path: /gone\ntrain: ../train/images\nvalid: ../valid/images\nnames: {list(dataset.names)}"
-    )
-    assert open_dataset(data_copy).fingerprint("train", "val") == dataset.fingerprint(
-        "train", "val"
-    )
-
-
 def test_a_polygon_reads_as_its_box(tmp_path):
     (path := tmp_path / "x.txt").write_text("1 0.1 0.2 0.5 0.3 0.3 0.6")
-    assert read_labels(path, 2).boxes[0] == pytest.approx([0.1, 0.2, 0.5, 0.6])
+    assert read_labels(path, "ab").boxes[0] == pytest.approx([0.1, 0.2, 0.5, 0.6])

@@ -37,12 +37,12 @@ def run_without(modules, *arguments):
 
 def test_the_base_install_runs_a_bundle_and_names_the_extra_for_more(int8_bundle, dataset):
     absent = [*WORKSTATION_ONLY, "openvino", "tensorrt", "tensorrt_rtx", "cuda"]
-    detect = run_without(absent, "detect", int8_bundle, dataset.folders["test"])
+    detect = run_without(absent, "detect", int8_bundle, dataset.source.parent / "images/test")
     assert (detect.returncode, detect.stderr) == (0, "")
     assert "Backend: onnxruntime" in detect.stdout
     assert "fastener" in detect.stdout
     assert run_without(absent, "eval", int8_bundle, "--data", dataset.source).returncode == 0
-    checkpoint = run_without(absent, "detect", CHECKPOINT, dataset.folders["test"])
+    checkpoint = run_without(absent, "detect", CHECKPOINT, dataset.source.parent / "images/test")
     assert checkpoint.returncode == 2
     assert 'pip install ".[workstation]"' in checkpoint.stderr
 

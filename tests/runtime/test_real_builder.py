@@ -34,7 +34,7 @@ def calibrated(request, model, train_frames):
     frames = train_frames.balanced(2)
     if request.param == "pruned":
         pruner = BranchPruner(with_pooled_weights(model, frames), frames)
-        lean = pruner.apply([Cut(0, ("k3",), 0), Cut(1, (), 0), Cut(2, (), 0)])
+        lean = pruner.apply([Cut(0, ("k3",)), Cut(1, ()), Cut(2, ())])
         probe = Schedule(batch=2, crop=64)
         model = with_relu(
             with_fewer_channels(lean, 0.8, COST_MODELS["tensorrt"], train_frames, probe)

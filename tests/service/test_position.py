@@ -12,7 +12,7 @@ NAN = float("nan")
 
 def places(names, settings, kind=None, log=(), times=None):
     times = np.array(times or [NAN] * len(names), float)
-    return place_frames(names, times, settings, kind, np.array(log, float))
+    return place_frames(names, times, settings, kind, np.array(log, float), times * NAN)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_falling_log_turns_the_frames_round_and_a_tunnel_is_not_guessed():
     log = [(0, 50), (1, 49), (2, 48), (3, 47), (40, 10)]
     settings = PositionSettings(log="x", frame_length_m=1)
     found = places(["1", "2", "20", "40"], settings, "frame chainage_m", log)
-    assert found.length_m == -1
+    assert set(found.length_m) == {-1}
     np.testing.assert_array_equal(found.chainage_m, [49, 48, NAN, 10])
 
 

@@ -1,16 +1,16 @@
 """A gate's baseline file: the limits, and one record for each device and backend."""
 
-import json
 import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from dmcep.benchmarks.evaluate import Scores
-from dmcep.core.config import check_format, check_range, parse
+from dmcep.core.config import check_range, parse, read_json
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import write_json
 
-FORMAT = 1
+FORMAT = 2
 ANY_DEVICE = "any"
 """The device of a record that holds no speed."""
 
@@ -29,6 +29,14 @@ class Limits:
 
     def __post_init__(self) -> None:
         check_range(self, 0, math.inf, *asdict(self))
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What speed is a ratio to. The defaults are the one reference of format 1."""
+
+    graph: Literal["reference", "reference-int8"] = "reference"
+    runtime: Literal["onnxruntime", "openvino"] = "onnxruntime"
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class Record:
     size_mb: float
     speed: Speed | None
     versions: dict[str, str]
+    reference: Reference = Reference()
 
 
 @dataclass(frozen=True)
@@ -63,18 +72,14 @@ class Baseline:
 
     def with_record(self, new: Record) -> "Baseline":
         others = (x for x in self.records if (x.device, x.backend) != (new.device, new.backend))
-        return replace(self, records=(*others, new))
+        return replace(self, format=FORMAT, records=(*others, new))
 
     def write(self, path: Path) -> None:
         write_json(path, asdict(self))
 
 
 def read_baseline(path: Path) -> Baseline:
-    try:
-        content = json.loads(path.read_bytes())
-        check_format(content["format"], FORMAT, path)
-    except FileNotFoundError:
-        raise DmcepError(f"{path} does not exist. Write it with --update.") from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise DmcepError(f"{path} is broken or is not a baseline. Restore it.") from error
+    if not path.exists():
+        raise DmcepError(f"{path} does not exist. Write it with --update.")
+    content = read_json(path, FORMAT, "is broken or is not a baseline. Restore it.")
     return parse(Baseline, content, path)

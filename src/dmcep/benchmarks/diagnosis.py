@@ -9,7 +9,8 @@ import numpy as np
 from dmcep.benchmarks.evaluate import Evaluation
 from dmcep.core.boxes import pairwise_iou
 from dmcep.core.pictures import close_ups
-from dmcep.data.dataset import Sample
+from dmcep.data.labels import read_labels
+from dmcep.data.sample import Sample
 from dmcep.runtime.pipeline import Pipeline
 
 MOST_PICTURED = 100
@@ -42,20 +43,19 @@ def missed_objects(
 ) -> list[dict[str, Any]]:
     """Every labelled object that `original` reports and `result` does not. The first have JPEGs."""
     missed: list[dict[str, Any]] = []
-    size = np.array([detector.spec.width, detector.spec.height] * 2)
     for frame, (sample, labels) in enumerate(zip(samples, result.labels, strict=True)):
         before, after = (_answers(each, frame)[0] for each in (original, result))
         for index in np.flatnonzero(
             (before == labels.classes) & (after != labels.classes)
         ).tolist():
-            box, pictures = labels.boxes[index] / size, []
+            box, pictures = read_labels(sample.label, result.names).boxes[index], []
             if len(missed) < MOST_PICTURED:
                 pictures = close_ups(*sample.read(detector.spec.depth is not None), box)
             missed.append(
                 {
                     "image": sample.image.name,
                     "name": result.names[labels.classes[index]],
-                    "box": box.round(4).tolist(),
+                    "box": box.astype(float).round(4).tolist(),
                     "original_score": _score(original, frame, index),
                     "score": _score(result, frame, index),
                     "threshold": float(result.thresholds[labels.classes[index]]),

@@ -1,7 +1,7 @@
 """The one evaluator. It takes any detector."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from dmcep.benchmarks.matching import ClassMatches, match
 from dmcep.core.boxes import Labels
 from dmcep.core.errors import DmcepError
-from dmcep.core.parallel import batched
 from dmcep.core.preprocess import Frame
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.runtime.postprocess import Detections
@@ -78,9 +77,17 @@ def evaluate(detector: Pipeline, frames: Iterable[tuple[Frame, Labels]]) -> Eval
 def answers(
     detector: Pipeline, frames: Iterable[tuple[Frame, Labels]]
 ) -> Iterator[tuple[Detections, Labels]]:
-    for batch in batched(frames, detector.backend.batch):
+    def answer(batch: list[tuple[Frame, Labels]]) -> list[tuple[Detections, Labels]]:
         found = detector.detect_prepared([frame for frame, _ in batch], SCORE_FLOOR)
-        yield from zip(found, (truth for _, truth in batch), strict=True)
+        return [
+            (
+                replace(each, boxes=_common(frame, each.boxes)),
+                Labels(_common(frame, truth.boxes), truth.classes),
+            )
+            for each, (frame, truth) in zip(found, batch, strict=True)
+        ]
+
+    return detector.in_lanes(answer, frames)
 
 
 def scored(detector: Pipeline, given: list[tuple[Detections, Labels]]) -> Evaluation:
@@ -89,6 +96,11 @@ def scored(detector: Pipeline, given: list[tuple[Detections, Labels]]) -> Evalua
         raise DmcepError("The split has no labelled object, so it gives no score. Add labels.")
     matches = match(detections, labels, len(detector.names))
     return Evaluation(detector.names, detector.thresholds, matches, detections, labels)
+
+
+def _common(frame: Frame, boxes: np.ndarray) -> np.ndarray:
+    """In thousandths of the frame, so that models of any input size and border compare."""
+    return 1000 * frame.to_fractions(boxes)
 
 
 def _scores(matches: ClassMatches, threshold: float) -> Scores:

@@ -1,18 +1,19 @@
 """Speed as a ratio to a fixed graph, which a shared and busy machine can still measure."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-import cv2
 import numpy as np
 import onnxruntime
 
-from dmcep.benchmarks.baseline import Speed
+from dmcep.benchmarks.baseline import Reference, Speed
 from dmcep.benchmarks.stages import Job, stage_jobs
-from dmcep.data.dataset import Sample
+from dmcep.core.parallel import one_opencv_thread
+from dmcep.core.spec import Precision
+from dmcep.data.sample import Sample
+from dmcep.runtime.openvino_backend import import_openvino
 from dmcep.runtime.pipeline import Pipeline
 
 _SCHEDULER = Path("/proc/thread-self/schedstat")
@@ -20,11 +21,21 @@ _WINDOWS = 3
 _LEAST_ROUNDS = 20
 
 
-def relative_speed(detector: Pipeline, samples: Sequence[Sample], seconds: float) -> Speed:
+def reference_like(backend: str, precision: Precision) -> Reference:
+    """A busy host slows each kind of work by another share, so only a like graph cancels it."""
+    return Reference(
+        "reference-int8" if precision == "int8" else "reference",
+        "openvino" if backend == "openvino" else "onnxruntime",
+    )
+
+
+def relative_speed(
+    detector: Pipeline, samples: Sequence[Sample], seconds: float, against: Reference
+) -> Speed:
     """`detector` must use one thread: several would wait for whichever is preempted."""
     stages = stage_jobs(detector, samples)
-    jobs = _reference(), stages["network"], stages["end_to_end"]
-    with _one_opencv_thread():
+    jobs = _reference(against), stages["network"], stages["end_to_end"]
+    with one_opencv_thread():
         _rounds(jobs, 0)
         windows = [_rounds(jobs, seconds / _WINDOWS) for _ in range(_WINDOWS)]
     reference, network, end_to_end = np.concatenate(windows).T
@@ -35,11 +46,21 @@ def relative_speed(detector: Pipeline, samples: Sequence[Sample], seconds: float
     )
 
 
-def _reference() -> Job:
+def _reference(reference: Reference) -> Job:
     """It shares no code with the backends, or a slowdown in that code would cancel out."""
+    graph = (files("dmcep.benchmarks") / f"{reference.graph}.onnx").read_bytes()
+    if reference.runtime == "openvino":
+        core = import_openvino().Core()
+        settings = {
+            "INFERENCE_NUM_THREADS": 1,
+            "INFERENCE_PRECISION_HINT": "f32",
+            "ENABLE_CPU_PINNING": False,
+        }
+        compiled = core.compile_model(core.read_model(graph), "CPU", settings)
+        request, ones = compiled.create_infer_request(), np.ones(compiled.input().shape, np.float32)
+        return lambda: request.infer([ones], share_inputs=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    graph = (files("dmcep.benchmarks") / "reference.onnx").read_bytes()
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     feed = {each.name: np.ones(each.shape, np.float32) for each in session.get_inputs()}
     return lambda: session.run(None, feed)
@@ -62,13 +83,3 @@ def _own_clock() -> float:
     """Wall time, less the time that this thread has spent waiting for other programs to yield."""
     waited_ns = int(_SCHEDULER.read_bytes().split()[1]) if _SCHEDULER.exists() else 0
     return time.perf_counter() - waited_ns / 1e9
-
-
-@contextmanager
-def _one_opencv_thread() -> Iterator[None]:
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        yield
-    finally:
-        cv2.setNumThreads(before)

@@ -15,13 +15,13 @@ def evaluate_degraded(
 ) -> dict[str, Evaluation]:
     """By condition, on up to `count` frames. Every detector meets the very same damage."""
     labelled = [index for index, labels in enumerate(frames.labels) if len(labels.classes)]
-    chosen = frames.pick(np.random.default_rng(0).permutation(labelled)[:count].tolist())
+    chosen = np.random.default_rng(0).permutation(labelled)[:count].tolist()
     return {
         condition.__name__: evaluate(
             detector,
             (
                 (condition(frame, np.random.default_rng(number)), labels)
-                for number, (frame, labels) in enumerate(chosen)
+                for number, (frame, labels) in enumerate(frames.pick(chosen))
             ),
         )
         for condition in conditions

@@ -6,7 +6,7 @@ from typing import Any
 
 from dmcep.core.parallel import batched
 from dmcep.core.preprocess import Feed, prepare, to_feed
-from dmcep.data.dataset import Sample
+from dmcep.data.sample import Sample
 from dmcep.runtime.pipeline import Pair, Pipeline
 
 TIMED_FRAMES = 8

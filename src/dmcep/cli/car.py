@@ -29,11 +29,13 @@ def run(
     threads: Threads = None,
 ) -> None:
     """Inspect a source's frames. Given again, it goes on where it stopped."""
+    from dmcep.core.machine import keep_freed_memory
     from dmcep.service.account import account
     from dmcep.service.report import alarm_lines, summary_lines
     from dmcep.service.settings import load_run_settings
     from dmcep.workflows.running import run_service
 
+    keep_freed_memory()
     stop, endings = threading.Event(), (signal.SIGINT, signal.SIGTERM)
     before = [signal.signal(ending, lambda *_: stop.set()) for ending in endings]
     try:
@@ -60,12 +62,12 @@ def report(
 
     check_target(json)
     check_target(csv, ".csv")
+    check_target(page := run / "report.html", ".html")
     figures = account(run, load_run_settings(config).position if config else None)
     if csv:
-        writing.check_csv_replaceable(csv)
         write_atomic(csv, writing.findings_csv(figures))
     save_json(json, figures)
-    write_atomic(page := run / "report.html", writing.run_html(run, figures).encode())
+    write_atomic(page, writing.run_html(run, figures).encode())
     print(
         *writing.summary_lines(figures), *writing.alarm_lines(figures), f"Report: {page}", sep="\n"
     )

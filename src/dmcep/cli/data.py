@@ -15,21 +15,30 @@ from dmcep.core.errors import DmcepError
 class SetKind(str, Enum):
     track = "track"
     line = "line"
+    bscan = "bscan"
+    recording = "recording"
 
 
 def synth(
-    kind: Annotated[SetKind, Argument(help="A labelled set, or a stretch of line for `run`.")],
+    kind: Annotated[
+        SetKind,
+        Argument(help="A labelled set (track, bscan), or a stretch for `run` (line, recording)."),
+    ],
     out: Out,
     count: Annotated[int, Option(min=3, help="Frames in all.")] = 600,
     seed: Annotated[int, Option(min=0)] = 0,
-    size: Annotated[int, Option(min=64, max=2048, help="The frames' side, in pixels.")] = 640,
+    size: Annotated[int, Option(min=64, max=2048, help="A camera frame's side, in pixels.")] = 640,
 ) -> None:
     """Render synthetic frames. A labelled set is split 8:1:1."""
-    from dmcep.data.synth.line import write_line
-    from dmcep.data.synth.write import split_counts, write_track_set
+    from dmcep.data.synth.line import write_line, write_strip
+    from dmcep.data.synth.write import split_counts, write_bscan_set, write_track_set
 
     if kind is SetKind.line:
         write_line(out, count, seed, size)
+    elif kind is SetKind.recording:
+        write_strip(out, count, seed)
+    elif kind is SetKind.bscan:
+        write_bscan_set(out, split_counts(count), seed)
     else:
         write_track_set(out, split_counts(count), seed, size)
     print(f"Wrote {count} synthetic {kind.value} frames to {out}")

@@ -23,6 +23,7 @@ for command in (
     workstation.train,
     workstation.compress,
     workstation.export,
+    workstation.import_,
     target.build,
     target.profile,
     models.detect,
@@ -36,7 +37,7 @@ for command in (
     car.switch,
     target.doctor,
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

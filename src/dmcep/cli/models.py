@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dmcep.cli.options import BackendName, Data, Json, Model, Split, Threads
+from dmcep.cli.options import BackendName, Data, InstrumentFile, Json, Model, Split, Threads
 from dmcep.cli.output import check_target, print_table, save_json
 
 Confidence = Annotated[float | None, Option(help="One threshold, in place of each class's own.")]
@@ -23,6 +23,7 @@ def detect(
     backend: BackendName = None,
     threads: Threads = None,
     confidence: Confidence = None,
+    instrument: InstrumentFile = None,
 ) -> None:
     """Detect in files or folders."""
     from dmcep.core.files import check_replaceable, staged_folder
@@ -33,7 +34,8 @@ def detect(
     if draw:
         check_replaceable(draw)
     samples = detection.find_samples(images, depth)
-    detector = Detector(model, backend, threads, confidence)
+    many = len(samples) > 1
+    detector = Detector(model, backend, threads, confidence, instrument=instrument, throughput=many)
     print(f"Backend: {detector.backend.name}")
     results = []
     for found, sample in zip(detection.detect_files(detector, samples), samples, strict=True):
@@ -66,7 +68,8 @@ def eval(
     from dmcep.workflows.evaluation import evaluate_split
 
     check_target(json)
-    dataset, detector = open_dataset(data), Detector(model, backend, threads, confidence)
+    dataset = open_dataset(data)
+    detector = Detector(model, backend, threads, confidence, throughput=True)
     figures = evaluate_split(detector, dataset, split).to_json()
     frames = f"{figures['images']} {'synthetic ' * dataset.synthetic}{split} frames"
     print_table(evaluation_table(figures, f"{frames}, on {detector.backend.name}"))

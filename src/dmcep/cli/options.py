@@ -16,6 +16,9 @@ Resume = Annotated[bool, Option("--resume", help="Go on with the run in --out.")
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: a GPU if there is one]")]
 Json = Annotated[Path | None, Option("--json", help="Write the figures to this file.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads. [default: all cores]")]
+InstrumentFile = Annotated[
+    Path | None, Option(help="For B-scans: the instrument's profile. [default: the model's own]")
+]
 BackendName = Annotated[
     str | None,
     Option(

@@ -1,6 +1,7 @@
 """Printing. Results go to standard output, and progress to standard error."""
 
 import logging
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,16 @@ if TYPE_CHECKING:
     from dmcep.core.table import Table
 
 _LOG_WIDTH = 150
+# How each kind of result begins. Baselines, manifests and users' own files begin otherwise.
+_BEGINNINGS = {
+    ".json": rb'\{\n  "(map50|backend|best|passed|doubts|device)": |\[\n  \{\n    "name": .*"works"'
+    rb'|\{\n  "(train|frames)": \{\n    "(images|offered)": \d'
+    rb'|\{\n  "format": \d+,\n  "(target|hardware|device)": ',
+    ".html": rb'<!doctype html><html lang="en"><meta charset="utf-8">.*href="data:,"',
+    ".xml": rb'.*<testsuite name="The gate ',
+    ".md": rb"## The gate ",
+    ".csv": rb"(\xef\xbb\xbf)?chainage_m,class,score,frame,",
+}
 
 
 class _StandardError(logging.Handler):
@@ -44,9 +55,17 @@ def print_table(table: "Table") -> None:
 
 
 def check_target(path: Path | None, suffix: str = ".json") -> None:
-    """Refuse, before the work, an output that would replace a file of another kind."""
-    if path and path.exists() and (path.is_dir() or path.suffix.lower() != suffix):
+    """Refuse, before the work, an output that would replace a file that no command wrote so."""
+    if not path or not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    if path.is_dir() or path.suffix.lower() != suffix:
         raise DmcepError(f"{path} exists and is not a {suffix} file. Choose another name.")
+    with path.open("rb") as file:
+        if not re.match(_BEGINNINGS[suffix], file.read(1000), re.DOTALL):
+            raise DmcepError(
+                f"{path} is not such a result of dmcep, and stays as it is. Remove it, or choose "
+                "another name."
+            )
 
 
 def save_json(path: Path | None, figures: Any) -> None:

@@ -8,7 +8,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from dmcep.cli.options import Checkpoint, Data, Device, Json, Out, RecipeFile, Resume
 from dmcep.cli.output import check_target, print_table, save_json, show_log
@@ -20,13 +20,22 @@ class TargetName(str, Enum):
     tensorrt = "tensorrt"
 
 
+class TaskName(str, Enum):
+    track = "track"
+    bscan = "bscan"
+
+
 class PrecisionName(str, Enum):
     fp32 = "fp32"
     fp16 = "fp16"
     int8 = "int8"
 
 
-def demo(out: Out = Path("runs/demo"), json: Json = None) -> None:
+def demo(
+    out: Out = Path("runs/demo"),
+    task: Annotated[TaskName, Option(help="Fasteners, or ultrasonic B-scans.")] = TaskName.track,
+    json: Json = None,
+) -> None:
     """Render frames, compress the packaged checkpoint, and show the ladder."""
     require_workstation()
     from dmcep.core.machine import keep_freed_memory
@@ -34,7 +43,7 @@ def demo(out: Out = Path("runs/demo"), json: Json = None) -> None:
 
     keep_freed_memory()
     check_target(json)
-    ladder = run_demo(out)
+    ladder = run_demo(out, task.value)
     _finish_ladder(ladder, out, json, f"Pictures of detections: {out / 'detections'}")
 
 
@@ -43,24 +52,30 @@ def train(
     out: Out,
     recipe: RecipeFile = None,
     init: Annotated[Path | None, Option(help="Start from this checkpoint's network.")] = None,
+    teacher: Annotated[
+        Path | None, Option(help="A model that labels the frames that have no label file.")
+    ] = None,
     epochs: Annotated[int | None, Option(min=1, help="In place of the recipe's.")] = None,
     resume: Resume = False,
     device: Device = None,
     json: Json = None,
 ) -> None:
-    """Train a DMCEP, and write OUT/best.safetensors."""
+    """Train a DMCEP or a B-scan network, and write OUT/best.safetensors."""
     require_workstation()
     from dmcep.core.config import load_settings
     from dmcep.data.dataset import open_dataset
     from dmcep.train import run
-    from dmcep.train.recipe import Recipe
+    from dmcep.train.recipe import BSCAN_RECIPE, Recipe
+    from dmcep.workflows.detector import Detector
 
     check_target(json)
-    settings = load_settings(Recipe, recipe)
+    dataset = open_dataset(data)
+    settings = load_settings(Recipe, recipe, BSCAN_RECIPE if dataset.instrument else None)
     if epochs:
         settings = replace(settings, schedule=replace(settings.schedule, epochs=epochs))
     with _leading(device) as leads:
-        history = run.train(open_dataset(data), out, settings, init, resume, device)
+        opened = Detector(teacher, throughput=True) if teacher else None
+        history = run.train(dataset, out, settings, init, resume, device, opened)
     if not leads or not (best := run.best_epoch(history)):
         return
     scores = f"mAP50 {best.map50:.3f}, mAP50-95 {best.map50_95:.3f}"
@@ -69,7 +84,7 @@ def train(
 
 
 def compress(
-    checkpoint: Checkpoint,
+    checkpoint: Annotated[Path, Argument(help="A checkpoint, or a bundle from `dmcep import`.")],
     data: Data,
     out: Out,
     max_drop: Annotated[
@@ -133,6 +148,38 @@ def export(
         scores = [f"{100 * each.map50_95:.1f} on {name}" for name, each in graph.measured.items()]
         accuracy = f"val mAP50-95 {', '.join(scores)}" if scores else "accuracy not measured"
         print(f"  {target}.onnx: {graph.precision.upper()}, {accuracy}")
+
+
+def import_(
+    graph: Annotated[Path, Argument(help="Another detector's .onnx file.")],
+    out: Out,
+    spec: Annotated[
+        Path | None, Option(help="Its preprocessing and outputs. Ultralytics exports need none.")
+    ] = None,
+    data: Annotated[
+        Path | None, Option(help="Score it and choose thresholds on this set's val split.")
+    ] = None,
+    json: Json = None,
+) -> None:
+    """Make a bundle of someone else's detector."""
+    require_workstation()
+    from dmcep.benchmarks.tables import evaluation_table
+    from dmcep.data.dataset import open_dataset
+    from dmcep.workflows.importing import import_detector
+
+    check_target(json)
+    dataset = open_dataset(data) if data else None
+    imported = import_detector(graph, out, spec, dataset)
+    figures = imported.evaluation.to_json() if imported.evaluation else {}
+    if dataset:
+        title = f"{figures['images']} {'synthetic ' * dataset.synthetic}val frames"
+        print_table(evaluation_table(figures, title))
+    print(f"Wrote {out}" + ". Add --data to measure it, and to check its spec." * (not dataset))
+    if imported.doubts:
+        print(
+            "WARNING: the preprocessing seems to be described wrongly.", *imported.doubts, sep="\n"
+        )
+    save_json(json, figures | {"doubts": imported.doubts})
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from dmcep.core.preprocess import Frame
 from dmcep.core.spec import STRIDES
 from dmcep.model.blocks import Conv
 from dmcep.model.head import Prediction, cell_grid
+from dmcep.model.neck import Neck
 from dmcep.model.network import Dmcep
 from dmcep.model.smcfa import Smcfa
 from dmcep.train.loss import distillation_loss
@@ -28,8 +29,6 @@ class Cut:
 
     level: int
     left: tuple[str, ...]
-    gained_ms: float
-    """Beyond what the cuts ranked before it gain."""
 
 
 def smcfa_units(model: Dmcep) -> list[str]:
@@ -77,7 +76,7 @@ class BranchPruner:
                 }
                 left = min(prices, key=prices.__getitem__)
                 price = max(price, prices[left])
-                ranked.append((price, Cut(level, left, ms[units] - ms[left])))
+                ranked.append((price, Cut(level, left)))
                 units = left
         return [cut for _, cut in sorted(ranked, key=lambda pair: pair[0])]
 
@@ -87,14 +86,14 @@ class BranchPruner:
         result = copy.deepcopy(self.model)
         for level, left in {cut.level: cut.left for cut in cuts}.items():
             result.smcfa[level] = block = copy.deepcopy(self._reduced(level, left))
-            self._refit(result.neck.readers(level), level, block(self._fused[level]))
+            self._refit(result.neck, level, block(self._fused[level]))
         return result
 
     def _harm(self, level: int, left: tuple[str, ...]) -> float:
         """How far the outputs move from the model's own. It is far less noisy than a small mAP."""
         levels, neck = list(self._full), copy.deepcopy(self.model.neck)
         levels[level] = self._reduced(level, left)(self._fused[level])
-        self._refit(neck.readers(level), level, levels[level])
+        self._refit(neck, level, levels[level])
         return float(distillation_loss(self.model.head(neck(levels)), self._wanted, self._cells))
 
     def _reduced(self, level: int, left: tuple[str, ...]) -> Smcfa:
@@ -102,14 +101,14 @@ class BranchPruner:
         block.units.update({name: unit for name, unit in units.items() if name in left})
         return block
 
-    def _refit(self, readers: list[Conv], level: int, remaining: Tensor) -> None:
-        """Make each reader give, from what remains, what it gave from the whole."""
+    def _refit(self, neck: nn.Module, level: int, remaining: Tensor) -> None:
+        """Make each of the level's readers give, from what remains, what it gave from the whole."""
 
         def rows(features: Tensor) -> Tensor:
             return features.permute(0, 2, 3, 1).flatten(0, 2)
 
         near = nn.functional.adaptive_max_pool2d(self._objects, remaining.shape[2:]).flatten()
-        for reader in readers:
+        for reader in cast(Neck, neck).readers(level):
             # Fitting the correction rather than the whole keeps what the frames do not exercise.
             missing = rows(reader.conv(self._full[level]) - reader.conv(remaining))
             matrix, bias = ridge(rows(remaining), missing, 1 + _OBJECT_WEIGHT * near, damping=1e-3)

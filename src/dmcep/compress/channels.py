@@ -1,8 +1,8 @@
 """Prunes channels wherever they buy the least accuracy for their time, each stream on its own."""
 
 import copy
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import cast
 
@@ -12,12 +12,10 @@ from torch import Tensor, nn
 from dmcep.compress.costs import CostModel
 from dmcep.compress.fitting import hooked, ridge_from_moments
 from dmcep.compress.surgery import Member, Surgeon
-from dmcep.core.preprocess import Feed
 from dmcep.data.frames import FrameSet
 from dmcep.model.blocks import Conv
 from dmcep.model.device import fast_dtype
 from dmcep.model.network import Dmcep
-from dmcep.train.assigner import Targets
 from dmcep.train.batches import batches
 from dmcep.train.loop import batch_loss
 from dmcep.train.recipe import Schedule
@@ -31,7 +29,8 @@ def with_fewer_channels(
     model: Dmcep, share: float, costs: CostModel, frames: FrameSet, schedule: Schedule
 ) -> Dmcep:
     """A copy of `model` that takes about `share` of its time, or as little as it can."""
-    return [copy.deepcopy(model), *thinner_models(model, share, costs, frames, schedule)][-1]
+    last = deque(thinner_models(model, share, costs, frames, schedule), maxlen=1)
+    return last[0] if last else copy.deepcopy(model)
 
 
 def thinner_models(
@@ -40,12 +39,10 @@ def thinner_models(
     """The model after each pass on the way down to `share`."""
     result = copy.deepcopy(model).eval()
     surgeon = Surgeon(result)
-    probe = replace(schedule, steps_per_epoch=_BATCHES_PER_PASS, finish=0)
     layer_ms = costs.layer_ms(result)
     goal_ms, number = share * sum(layer_ms.values()), 0
     while (now_ms := sum(layer_ms.values())) > 1.02 * goal_ms:
-        work = batches(frames, replace(probe, seed=probe.seed + number), 0)
-        scores, moments = importance(result, work)
+        scores, moments = importance(result, frames, replace(schedule, seed=schedule.seed + number))
         wanted_ms = now_ms - max(goal_ms, _SHARE_PER_PASS * now_ms)
         groups = dict(surgeon.prunable())
         cuts = cheapest_channels(
@@ -62,7 +59,7 @@ def thinner_models(
 
 
 def importance(
-    model: Dmcep, work: Iterable[tuple[Feed, Targets]]
+    model: Dmcep, frames: FrameSet, schedule: Schedule
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """By layer: how much the loss moves if a channel is silenced, and the input's moments.
 
@@ -86,6 +83,7 @@ def importance(
 
         output.register_hook(add)
 
+    work = batches(frames, replace(schedule, steps_per_epoch=_BATCHES_PER_PASS, finish=0), 0)
     with hooked(names, watch):
         for feed, targets in work:
             batch_loss(probed, feed, targets, dtype=fast_dtype(model.device)).backward()

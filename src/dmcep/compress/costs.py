@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from dmcep.core.spec import Precision, Target
+from dmcep.model.bare import Model
 from dmcep.model.counting import count_work
-from dmcep.model.network import Dmcep
 from dmcep.runtime.profile import Profile, module_of
 
 _BYTES: dict[Precision, int] = {"fp32": 4, "fp16": 2, "int8": 1}
@@ -24,7 +24,7 @@ class CostModel:
     module_factors: Mapping[str, float] = field(default_factory=dict)
     """Measured over estimated time, for each top-level module."""
 
-    def layer_ms(self, model: Dmcep, precision: Precision = "int8") -> dict[str, float]:
+    def layer_ms(self, model: Model, precision: Precision = "int8") -> dict[str, float]:
         """The part of each layer's time that shrinks with it."""
         times_ms = {}
         for name, work in count_work(model).items():
@@ -35,16 +35,16 @@ class CostModel:
             times_ms[name] = self._factor(name) * _BYTES[precision] * int8_ms
         return times_ms
 
-    def module_ms(self, model: Dmcep, precision: Precision) -> dict[str, float]:
+    def module_ms(self, model: Model, precision: Precision) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
         for name, ms in self.layer_ms(model, precision).items():
             totals[module_of(name)] += ms + self._factor(name) * self.launch_ms
         return totals
 
-    def total_ms(self, model: Dmcep, precision: Precision) -> float:
+    def total_ms(self, model: Model, precision: Precision) -> float:
         return sum(self.module_ms(model, precision).values())
 
-    def fitted(self, model: Dmcep, profile: Profile) -> "CostModel":
+    def fitted(self, model: Model, profile: Profile) -> "CostModel":
         """Scaled so that each of `model`'s modules takes the time that was measured for it."""
         estimated = self.module_ms(model, profile.precision)
         measured = {name: ms for name, ms in profile.modules_ms.items() if ms > 0}

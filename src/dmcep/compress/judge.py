@@ -19,8 +19,8 @@ from dmcep.export.graphs import lower
 from dmcep.export.trace import trace
 from dmcep.export.trial import Trial
 from dmcep.export.writer import selftest_frames
+from dmcep.model.bare import Model
 from dmcep.model.counting import gflops
-from dmcep.model.network import Dmcep
 from dmcep.runtime.loading import SIMULATED
 
 _TIMING_S = 0.6
@@ -47,7 +47,7 @@ class Figures:
 class Judge:
     def __init__(
         self,
-        original: Dmcep,
+        original: Model,
         val: FrameSet,
         target: Target,
         recipe: CompressRecipe,
@@ -56,25 +56,25 @@ class Judge:
         self.original, self.val, self.target = original, val, target
         self.recipe, self.costs = recipe, costs
         self._selftest = selftest_frames(original.spec.input, val)
-        self._last_traced: tuple[Dmcep, onnx.ModelProto] | None = None
+        self._last_traced: tuple[Model, onnx.ModelProto] | None = None
         self.original_graph = self.traced(original)
         self.baselines = self.trials(original, "fp32")
 
-    def traced(self, model: Dmcep) -> onnx.ModelProto:
+    def traced(self, model: Model) -> onnx.ModelProto:
         if self._last_traced is None or self._last_traced[0] is not model:
             self._last_traced = model, trace(model)
         return self._last_traced[1]
 
-    def trial(self, model: Dmcep, target: Target, precision: Precision) -> Trial:
+    def trial(self, model: Model, target: Target, precision: Precision) -> Trial:
         graph = lower(self.traced(model), target, precision, model.int8)
         return Trial(graph, model.spec, self._selftest, self.val)
 
-    def trials(self, model: Dmcep, precision: Precision) -> list[Trial]:
+    def trials(self, model: Model, precision: Precision) -> list[Trial]:
         """Both graphs, the target's first."""
         order = sorted(TARGETS, key=lambda target: target != self.target)
         return [self.trial(model, target, precision) for target in order]
 
-    def figures(self, model: Dmcep, trial: Trial, before_int8: bool) -> Figures:
+    def figures(self, model: Model, trial: Trial, before_int8: bool) -> Figures:
         budget = self.recipe.budget
         comparison = compare(self.baselines[0].validation, trial.validation)
         margin = budget.margin(comparison.map50_95, before_int8)
@@ -99,7 +99,7 @@ class Judge:
             breach,
         )
 
-    def speed(self, model: Dmcep, trial: Trial) -> tuple[float, float]:
+    def speed(self, model: Model, trial: Trial) -> tuple[float, float]:
         """Latency in ms, and speed-up over the original."""
         if trial.fastest == SIMULATED:
             latency_ms = self.costs.total_ms(model, trial.graph.precision)

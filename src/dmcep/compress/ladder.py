@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 
 from dmcep.benchmarks.ladder_report import ladder_html
@@ -27,6 +28,8 @@ from dmcep.data.dataset import Dataset
 from dmcep.data.frames import FrameSet
 from dmcep.export.trial import Trial
 from dmcep.export.writer import write_bundle
+from dmcep.model.architecture import TaskSpec
+from dmcep.model.bare import BareGraph, Model
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.device import pick_device
 from dmcep.model.network import Dmcep
@@ -54,18 +57,15 @@ def compress(
     """Compress into `out`, and return the content of its ladder.json."""
     start = time.monotonic()
     _check_output(out, checkpoint)
-    original = load_checkpoint(checkpoint).to(pick_device(device))
-    original.int8 = None
+    original, digest = _opened(checkpoint, device)
     target: Target = recipe.target or ("tensorrt" if torch.cuda.is_available() else "cpu")
-    dataset.check_names(original.spec.names)
-    used = ["train", "val", *["test"] * ("test" in dataset.folders)]
+    dataset = dataset.for_classes(original.spec.names)
+    used = ["train", "val", *["test"] * ("test" in dataset.splits)]
     # Every split is read now, so that a bad file stops the run before the long work.
     splits = {name: FrameSet(dataset, name, original.spec.input) for name in used}
-    provenance = {
-        "checkpoint": sha256(checkpoint.read_bytes()),
-        "data": dataset.fingerprint("train", "val"),
-    }
+    provenance = {"checkpoint": digest, "data": dataset.fingerprint("train", "val")}
     identity = {**provenance, "recipe or budget": json.dumps(asdict(recipe)), "target": target}
+    identity["preprocessing"] = json.dumps(asdict(original.spec.input))
     costs = COST_MODELS[target]
     if costs_file:
         costs = costs.fitted(original, read_profile(costs_file, provenance["checkpoint"]))
@@ -78,10 +78,15 @@ def compress(
     first = taker.take("fold", None, "fp32", lambda _: Made(original, "the original"))
     assert first is not None
     publish_at_s = 60 * recipe.minutes - setup_s - _PUBLISHING_COST * taker.spent_s
-    pruning = Pruning(taker, splits["train"], publish_at_s - _INT8_COST * taker.spent_s)
-    minutes = min(recipe.minutes, pruning.forecast_s(first) / 60)
+    prune_until_s, pruning = publish_at_s - _INT8_COST * taker.spent_s, None
+    if isinstance(original, Dmcep):
+        pruning = Pruning(first, taker, splits["train"], prune_until_s)
+    forecast_s = (
+        pruning.forecast_s() if pruning else (_INT8_COST + _PUBLISHING_COST) * taker.spent_s
+    )
+    minutes = min(recipe.minutes, forecast_s / 60)
     log.info("Compressing for %s. Expect up to about %.0f min.", target, max(minutes, 1))
-    pruned = pruning.climb(first)
+    pruned = pruning.climb() if pruning else first
     final, int8 = Quantization(taker, splits["train"], publish_at_s).climb(pruned)
 
     current_team().from_leader(None)  # No more recoveries.
@@ -104,7 +109,10 @@ def compress(
     write_bundle(
         out / "bundle", trials, final.figures.gflops, provenance | steps_taken(final), "all"
     )
-    save_checkpoint(model, out / "model.safetensors")
+    if isinstance(model, Dmcep):
+        save_checkpoint(model, out / "model.safetensors")
+    else:  # An earlier run's would pass for this one's.
+        (out / "model.safetensors").unlink(missing_ok=True)
     ladder["profiles"] = {
         name: asdict(profile_bundle(Bundle(out / folder), trial.fastest))
         for name, folder, trial in (
@@ -122,11 +130,30 @@ def compress(
 
 def assist(checkpoint: Path, dataset: Dataset, device: str | None = None) -> None:
     """What the processes other than rank 0 do under `torchrun`."""
-    frames = FrameSet(dataset, "train", load_checkpoint(checkpoint).spec.input)
+    spec = _opened(checkpoint, device)[0].spec
+    frames = FrameSet(dataset.for_classes(spec.names), "train", spec.input)
     follow_recoveries(frames, pick_device(device))
 
 
-def _shipped(judge: Judge, final: Step, int8: Step) -> tuple[list[Trial], Dmcep]:
+def _opened(path: Path, device: str | None) -> tuple[Model, str]:
+    """A checkpoint or an imported bundle, and the hash of the file that it came from."""
+    if not path.is_dir():
+        network = load_checkpoint(path).to(pick_device(device))
+        network.int8 = None
+        return network, sha256(path.read_bytes())
+    manifest = (bundle := Bundle(path)).manifest
+    if not manifest.input.conventions or "steps" in manifest.provenance:
+        raise DmcepError(
+            f"{path} was not written by `dmcep import`. Give the checkpoint or the imported "
+            "bundle that it was made from."
+        )
+    graph = onnx.load_from_string(bundle.graph("cpu"))
+    return BareGraph(TaskSpec(manifest.names, manifest.input), graph), manifest.provenance[
+        "checkpoint"
+    ]
+
+
+def _shipped(judge: Judge, final: Step, int8: Step) -> tuple[list[Trial], Model]:
     """Both graphs from the same weights, each in the precision that suits it, and their model."""
     model = final.model
     if model.int8 is None:  # INT8 failed on the target, which says nothing of the other graph.
@@ -146,7 +173,8 @@ def _check_output(out: Path, checkpoint: Path) -> None:
     if out.is_file():
         raise DmcepError(f"{out} is a file, but the output is a folder. Choose another --out.")
     replaced = [out / name for name in (*_FILES, FOLDER)]
-    if any(checkpoint.resolve().is_relative_to(path.resolve()) for path in replaced):
+    taken = [*replaced, *(out / name for name in _BUNDLES)]
+    if any(checkpoint.resolve().is_relative_to(path.resolve()) for path in taken):
         raise DmcepError(f"{checkpoint} would be replaced by the result. Choose another --out.")
     for name in _BUNDLES:
         check_replaceable(out / name)

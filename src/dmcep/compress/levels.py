@@ -10,10 +10,8 @@ from dmcep.compress.channels import importance, stand_in_for
 from dmcep.data.frames import FrameSet
 from dmcep.model.backbone import Backbone
 from dmcep.model.network import Dmcep
-from dmcep.train.batches import batches
 from dmcep.train.recipe import Schedule
 
-_BATCHES = 6
 # By the level that goes: the layers whose outputs end a concatenation, and the block that reads it.
 _LAST_PARTS = {
     3: {"up5.0": "top_down4", "spp.merge": "bottom_up5"},
@@ -25,9 +23,7 @@ _NECK_MODULES = {3: ("spp", "up5"), 2: ("lateral4", "top_down4", "up4")}
 def without_deepest_level(model: Dmcep, frames: FrameSet, schedule: Schedule) -> Dmcep:
     """The head still reports at every stride, from the neck's bottom-up path."""
     levels, result = model.spec.architecture.levels, copy.deepcopy(model)
-    _, moments = importance(
-        model, batches(frames, replace(schedule, steps_per_epoch=_BATCHES, finish=0), 0)
-    )
+    _, moments = importance(model, frames, schedule)
     units = dict(result.convs())
     for source, block in _LAST_PARTS[levels].items():
         for name in f"neck.{block}.entry", f"neck.{block}.bypass":

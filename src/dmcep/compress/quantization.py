@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,11 @@ from dmcep.compress.recover import epoch_seconds
 from dmcep.compress.steps import Made, Step, StepTaker
 from dmcep.data.frames import FrameSet
 from dmcep.export.calibration import calibrate
+from dmcep.export.layers import LayerGraph
+from dmcep.model.bare import Model
 from dmcep.model.network import Dmcep
+
+_RUNS = 12
 
 
 class Quantization:
@@ -23,22 +28,24 @@ class Quantization:
         """The step to ship, and the best INT8 step, which the other graph may still use."""
         best = self.taker.take("int8", start, "int8", partial(self._calibrated, start.model))
         assert best is not None
-        for name, make in ("qat", self._trained), ("fallback", self._partly_float):
-            costly = best.figures.drop - start.figures.drop > self.recipe.budget.int8
-            # Float layers cost speed, so they are for a broken budget only.
-            needed = best.figures.breach or (costly and name == "qat")
-            if needed and self.taker.spent_s + self._qat_s(best) * (name == "qat") < self.until_s:
-                step = self.taker.take(name, best, "int8", partial(make, best))
-                best = min(
-                    best, step or best, key=lambda s: (bool(s.figures.breach), s.figures.drop)
-                )
+        costly = best.figures.drop - start.figures.drop > self.recipe.budget.int8
+        wanted = isinstance(best.model, Dmcep) and (best.figures.breach or costly)
+        if wanted and self.taker.spent_s + self._qat_s(best) < self.until_s:
+            best = self._tried("qat", best, self._trained)
+        # Float layers cost speed, so they are for a broken budget only.
+        if best.figures.breach and self.taker.spent_s < self.until_s:
+            best = self._tried("fallback", best, self._partly_float)
         return start if best.fault(start) else best, best
 
+    def _tried(self, name: str, best: Step, make: Callable[[Step, Path], Made | None]) -> Step:
+        step = self.taker.take(name, best, "int8", partial(make, best)) or best
+        return min(best, step, key=lambda each: (bool(each.figures.breach), each.figures.drop))
+
     def _qat_s(self, step: Step) -> float:
-        probe = partial(epoch_seconds, step.model, step.model, self.train, self.recipe.qat)
+        probe = partial(epoch_seconds, step.network, step.network, self.train, self.recipe.qat)
         return self.recipe.qat.epochs * self.taker.journal.remember("epoch of QAT", probe)
 
-    def _calibrated(self, model: Dmcep, _: Path) -> Made:
+    def _calibrated(self, model: Model, _: Path) -> Made:
         frames = self.train.balanced(self.recipe.calibration_frames)
         result = copy.deepcopy(model)
         result.int8 = calibrate(self.judge.traced(result), frames)
@@ -46,7 +53,7 @@ class Quantization:
 
     def _trained(self, step: Step, state_file: Path) -> Made:
         schedule = self.recipe.qat
-        result = adapted_to_int8(step.model, self.judge.target, self.train, schedule, state_file)
+        result = adapted_to_int8(step.network, self.judge.target, self.train, schedule, state_file)
         steps = schedule.epochs * schedule.steps_per_epoch
         return Made(result, f"{steps} steps", steps)
 
@@ -54,12 +61,14 @@ class Quantization:
         """Return blocks to float, in the order of mAP won back, until the budget holds."""
         judge, model, ranges = self.judge, copy.deepcopy(step.model), step.model.int8
         assert ranges is not None
+        layers = [x for x in LayerGraph(judge.traced(model)).layers if x not in ranges.float_layers]
         blocks: dict[str, list[str]] = defaultdict(list)
-        for name, _unit in model.convs():
-            if name not in ranges.float_layers:
-                blocks[_block_of(name)].append(name)
+        for index, name in enumerate(layers):
+            # A bare graph has no modules that we know, so it is cut into runs of layers.
+            run = f"part {index * _RUNS // len(layers) + 1} of {_RUNS}"
+            blocks[_block_of(name) if isinstance(model, Dmcep) else run].append(name)
 
-        def set_float(chosen: list[str]) -> Dmcep:
+        def set_float(chosen: list[str]) -> Model:
             layers = (name for block in chosen for name in blocks[block])
             model.int8 = replace(ranges, float_layers=(*ranges.float_layers, *layers))
             return model

@@ -1,26 +1,34 @@
 """The ladder's steps as they are taken: each is made, measured, stored, and never made twice."""
 
+import json
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from dmcep.compress.journal import Journal
 from dmcep.compress.judge import Figures, Judge
+from dmcep.core.config import parse
+from dmcep.core.files import write_json
 from dmcep.core.progress import log
 from dmcep.core.spec import Precision
 from dmcep.export.writer import write_bundle
+from dmcep.model.architecture import Int8Ranges
+from dmcep.model.bare import BareGraph, Model
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.network import Dmcep
 
 _LEAST_GAIN = 1.03
+_CHECKPOINT, _RANGES = "model.safetensors", "ranges.json"
 
 
 class Made(NamedTuple):
-    model: Dmcep
+    model: Model
     detail: str
     training_steps: int = 0
+    pays_in_int8: bool = False
+    """It need not be faster yet."""
 
 
 Maker = Callable[[Path], Made | None]
@@ -33,22 +41,25 @@ class Step:
     name: str
     detail: str
     training_steps: int
-    model: Dmcep
+    pays_in_int8: bool
+    model: Model
     figures: Figures
     parent: "Step | None"
+
+    @property
+    def network(self) -> Dmcep:
+        """For the steps that a bare graph cannot take."""
+        assert isinstance(self.model, Dmcep)
+        return self.model
 
     def fault(self, against: "Step") -> str | None:
         """Why this step cannot take the place of `against`."""
         pays = self.figures.speedup >= _LEAST_GAIN * against.figures.speedup
-        pays |= _relu_count(self.model) > _relu_count(against.model)  # That pays only in INT8.
+        pays |= any(step.pays_in_int8 for step in self.lineage()[len(against.lineage()) :])
         return self.figures.breach or (None if pays else "is no faster")
 
     def lineage(self) -> list["Step"]:
         return [*(self.parent.lineage() if self.parent else []), self]
-
-
-def _relu_count(model: Dmcep) -> int:
-    return sum(x.activation == "relu" and not k.startswith("dwmff") for k, x in model.convs())
 
 
 def steps_taken(final: Step) -> dict[str, str]:
@@ -81,9 +92,9 @@ class StepTaker:
         if "figures" not in note:
             return None
         # From the file even when just made, so that a resumed run goes on from the same bits.
-        model = load_checkpoint(folder / "model.safetensors").to(self.judge.original.device)
-        figures = Figures(**note["figures"])
-        step = Step(folder, name, note["detail"], note["training_steps"], model, figures, parent)
+        model, figures = _restored(folder, self.judge.original), Figures(**note["figures"])
+        detail, training_steps, pays_in_int8 = note["made"]
+        step = Step(folder, name, detail, training_steps, pays_in_int8, model, figures, parent)
         self.steps.append(step)
         outcome = f"{figures.speedup:.1f}x, mAP50-95 {100 * figures.map50_95:.1f}"
         log.info("%s (%s): %s; %s", name, step.detail, outcome, figures.breach or "in budget")
@@ -99,12 +110,22 @@ class StepTaker:
         unchanged = model is judge.original and precision == "fp32"
         trials = judge.baselines if unchanged else judge.trials(model, precision)
         figures = judge.figures(model, trials[0], before_int8=precision != "int8")
-        save_checkpoint(model, folder / "model.safetensors")
+        _store(model, folder)
         if not figures.breach:
             provenance = self.provenance if unchanged else self.provenance | {"steps": folder.name}
             write_bundle(folder / "bundle", trials, figures.gflops, provenance, measure="first")
-        return {
-            "detail": made.detail,
-            "training_steps": made.training_steps,
-            "figures": asdict(figures),
-        }
+        return {"made": made[1:], "figures": asdict(figures)}
+
+
+def _store(model: Model, folder: Path) -> None:
+    if isinstance(model, BareGraph):  # Only its ranges ever change.
+        write_json(folder / _RANGES, model.int8 and asdict(model.int8))
+    else:
+        save_checkpoint(model, folder / _CHECKPOINT)
+
+
+def _restored(folder: Path, original: Model) -> Model:
+    if isinstance(original, BareGraph):
+        ranges = json.loads((folder / _RANGES).read_bytes())
+        return replace(original, int8=ranges and parse(Int8Ranges, ranges, folder / _RANGES))
+    return load_checkpoint(folder / _CHECKPOINT).to(original.device)

@@ -2,23 +2,34 @@
 
 import dataclasses
 import difflib
+import json
 import math
 import types
 import typing
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import yaml
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.files import read_limited
 
 T = TypeVar("T")
+LARGEST_SETTINGS_MB, LARGEST_JSON_MB = 1, 200
+_MOST_ALIASES = 24
+"""Aliases of aliases multiply, and a few lines could stand for gigabytes."""
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
+    """With `as_text` every value stays as it was typed, so that a class may be called `no`."""
+    text = read_limited(path, LARGEST_SETTINGS_MB)
     try:
-        content = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
+        if sum(isinstance(each, yaml.AliasEvent) for each in yaml.parse(text)) > _MOST_ALIASES:
+            raise yaml.YAMLError(f"it has over {_MOST_ALIASES} aliases")
+        _check_keys(yaml.compose(text), path)
+        content = yaml.load(text, yaml.BaseLoader if as_text else yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
         raise DmcepError(f"{path} is not valid YAML ({cause}). Correct it there.") from error
     if not isinstance(content, dict | None):
@@ -26,15 +37,25 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content or {}
 
 
-def load_settings(kind: type[T], path: Path | None) -> T:
-    """The defaults of `kind`, overridden by what the YAML file states."""
-    return kind() if path is None else parse(kind, read_yaml(path), path)
+def read_json(path: Path, formats: int, remedy: str) -> dict[str, Any]:
+    """One of dmcep's own files, of a format from 1 to `formats`."""
+    try:
+        content = json.loads(read_limited(path, LARGEST_JSON_MB))
+        check_format(content["format"], formats, path)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DmcepError(f"{path} {remedy}") from error
+    return typing.cast(dict[str, Any], content)
 
 
-def parse(kind: type[T], value: object, source: Path) -> T:
+def load_settings(kind: type[T], path: Path | None, defaults: T | None = None) -> T:
+    """`defaults`, or else those of `kind`, overridden by what the YAML file states."""
+    return (defaults or kind()) if path is None else parse(kind, read_yaml(path), path, defaults)
+
+
+def parse(kind: type[T], value: object, source: Path, defaults: T | None = None) -> T:
     """Build the dataclass `kind` from plain data that was read from `source`."""
     try:
-        return typing.cast(T, _convert(kind, value, ""))
+        return typing.cast(T, _convert(kind, value, "", defaults))
     except ValueError as error:
         raise DmcepError(f"{source}: {error}") from error
 
@@ -47,11 +68,28 @@ def check_range(owner: object, low: float, high: float, *names: str) -> None:
             raise ValueError(f"`{name}` is {value}. Make it {bounds}.")
 
 
-def check_format(found: object, supported: int, source: Path) -> None:
-    if found != supported:
+def check_format(found: object, newest: int, source: Path) -> None:
+    if found not in range(1, newest + 1):
         raise DmcepError(
-            f"{source} has format {found}, but this dmcep reads format {supported}. Upgrade dmcep."
+            f"{source} has format {found}, but this dmcep reads up to format {newest}. "
+            "Upgrade dmcep."
         )
+
+
+def suggestion(name: str, known: Iterable[str]) -> str | None:
+    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f"Did you mean `{close[0]}`?" if close else None
+
+
+def _check_keys(node: yaml.Node | None, path: Path) -> None:
+    """YAML would let the later of two equal keys win, in silence."""
+    seen = set()
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        if (name := str(key.value)) in seen:
+            line = key.start_mark.line + 1
+            raise DmcepError(f"{path}, line {line}: `{name}` stands twice. Keep one.")
+        seen.add(name)
+        _check_keys(value, path)
 
 
 def _convert(kind: Any, value: Any, key: str, default: Any = None) -> Any:
@@ -74,8 +112,9 @@ def _convert(kind: Any, value: Any, key: str, default: Any = None) -> Any:
         raise ValueError(f"`{key}` is {value!r}. Use one of: {', '.join(map(str, args))}.")
     if kind is float and type(value) in (int, float, str):
         try:
-            return float(value)  # YAML reads 1e-3 as text.
-        except ValueError:
+            above, _, below = str(value).partition("/")  # YAML reads 1e-3 and 1/255 as text.
+            return float(above) / float(below or 1)
+        except (ValueError, ZeroDivisionError):
             pass
     elif type(value) is kind:
         return value
@@ -88,8 +127,7 @@ def _fill(kind: Any, given: dict[Any, Any], prefix: str, default: Any) -> Any:
     hints = typing.get_type_hints(kind)
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for name in given.keys() - fields.keys():
-        close = difflib.get_close_matches(str(name), fields, n=1)
-        remedy = f"Did you mean `{close[0]}`?" if close else f"Use one of: {', '.join(fields)}."
+        remedy = suggestion(str(name), fields) or f"Use one of: {', '.join(fields)}."
         raise ValueError(f"`{prefix}{name}` is not a setting. {remedy}")
     values = {
         name: _convert(hints[name], item, prefix + name, getattr(default or kind, name, None))
@@ -97,7 +135,7 @@ def _fill(kind: Any, given: dict[Any, Any], prefix: str, default: Any) -> Any:
     }
     if default is not None:  # A nested section changes only the keys that it states.
         return dataclasses.replace(default, **values)
-    try:
-        return kind(**values)
-    except TypeError as error:
-        raise ValueError(f"a required key is missing ({error}). Write the file again.") from error
+    for name, field in fields.items():
+        if name not in values and field.default is field.default_factory is dataclasses.MISSING:
+            raise ValueError(f"`{prefix}{name}` is missing. Add it.")
+    return kind(**values)

@@ -11,6 +11,14 @@ class WrongOutputError(DmcepError):
     """A model runs, but what it computes cannot be trusted."""
 
 
+class StreamError(DmcepError):
+    """An array that cannot be used. Whoever read it from a file puts the file's name first."""
+
+    def __init__(self, stream: str, problem: str) -> None:
+        super().__init__(f"The {stream} {problem}")
+        self.stream, self.problem = stream, problem
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Raise, naming the install command, unless all of `modules` are installed."""
     for module in modules:

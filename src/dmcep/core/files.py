@@ -32,6 +32,19 @@ def write_json(path: Path, value: object) -> None:
     write_atomic(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode())
 
 
+def check_size(path: Path, limit_mb: int) -> None:
+    if (size := path.stat().st_size) > limit_mb * 1e6:
+        raise DmcepError(
+            f"{path} has {size / 1e6:.0f} MB, and the limit for its kind is {limit_mb} MB. "
+            "Check that it is the right file."
+        )
+
+
+def read_limited(path: Path, limit_mb: int) -> bytes:
+    check_size(path, limit_mb)
+    return path.read_bytes()
+
+
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 

@@ -5,10 +5,14 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
+
+import cv2
 
 T = TypeVar("T")
 R = TypeVar("R")
+MOST_WORKERS = 12
 
 
 def core_count() -> int:
@@ -24,7 +28,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
     """`map` on threads, with a bounded look-ahead so that memory stays flat."""
-    threads = threads or min(core_count(), 16)
+    threads = threads or min(core_count(), MOST_WORKERS)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[R]] = deque()
         for item in items:
@@ -33,3 +37,14 @@ def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int = 0) ->
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+@contextmanager
+def one_opencv_thread() -> Iterator[None]:
+    """For when every core has a frame of its own, and OpenCV's threads would only get in the way."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)

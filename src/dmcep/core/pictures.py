@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from dmcep.core.depth import resize_depth
 from dmcep.core.images import encode
-from dmcep.core.preprocess import resize_depth
+from dmcep.core.pixels import eight_bit
 
 _CLOSE_UP_PX = 160
 
@@ -19,8 +20,8 @@ def with_boxes(
     least_side: int = 800,
 ) -> np.ndarray:
     zoom = max(least_side / max(image.shape[:2]), 1)
-    picture = _in_colour(cv2.resize(image, None, fx=zoom, fy=zoom))
-    font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(*picture.shape[:2], 600) / 1600
+    picture = _in_colour(cv2.resize(eight_bit(image), None, fx=zoom, fy=zoom))
+    font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(_extent(picture), 600) / 1600
     for box, kind, caption in zip(boxes * zoom, classes, captions, strict=True):
         hue = np.array([[[(60 + 67 * int(kind)) % 180, 170, 255]]], np.uint8)
         colour = cv2.cvtColor(hue, cv2.COLOR_HSV2BGR)[0, 0].tolist()
@@ -43,8 +44,9 @@ def depth_in_colour(depth: np.ndarray) -> np.ndarray:
 
 def close_ups(image: np.ndarray, depth: np.ndarray | None, box: np.ndarray) -> list[bytes]:
     """JPEGs of an object and its surroundings, in gray and in depth. `box` is in fractions."""
+    image = eight_bit(image)
     reach = np.maximum((box[2:] - box[:2]) * image.shape[1::-1], 1).max() * 0.7
-    half = max(reach, max(image.shape[:2]) / 16) / np.array(image.shape[1::-1])
+    half = max(reach, _extent(image) / 16) / np.array(image.shape[1::-1])
     low, high = (((box[:2] + box[2:]) / 2 + side * half).clip(0, 1) for side in (-1, 1))
 
     def window(pixels: np.ndarray) -> np.ndarray:
@@ -58,6 +60,11 @@ def close_ups(image: np.ndarray, depth: np.ndarray | None, box: np.ndarray) -> l
         views.append(depth_in_colour(resize_depth(window(depth), (width, height))))
     start, end = ((box.reshape(2, 2) - low) / (high - low) * (width, height)).astype(int).tolist()
     return [encode(cv2.rectangle(x, start, end, (255, 255, 255)), ".jpg", 80) for x in views]
+
+
+def _extent(image: np.ndarray) -> int:
+    """The long side, but for a strip, whose length says nothing of the size of its objects."""
+    return int(min(max(image.shape[:2]), 4 * min(image.shape[:2])))
 
 
 def _in_colour(image: np.ndarray) -> np.ndarray:

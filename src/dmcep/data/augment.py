@@ -7,7 +7,9 @@ import numpy as np
 
 from dmcep.core.boxes import Labels
 from dmcep.core.config import check_range
-from dmcep.core.preprocess import Frame, divide_out_holes
+from dmcep.core.depth import divide_out_holes
+from dmcep.core.instrument import MIRRORED, PROBES
+from dmcep.core.preprocess import Frame
 from dmcep.data import weather
 from dmcep.data.degrade import degradations
 from dmcep.data.frames import FrameSet
@@ -33,10 +35,15 @@ class Augmentation:
     """The share of views with glare, darkness, depth holes or misregistration."""
     weather: float = 0.0
     """The share of views with rain, snow or fog."""
+    shear: float = 0.1
+    """For B-scans, whose views are only sheared, mirrored (`flip_across`) and degraded."""
+    rare_repeats: int = 1
+    """How often an epoch shows a frame with a class that is under half as common as another."""
 
     def __post_init__(self) -> None:
         check_range(self, 0, 1, "mosaic", "affine", "shift", "flip_across", "flip_along", "light")
-        check_range(self, 0, 1, "degraded", "weather")
+        check_range(self, 0, 1, "degraded", "weather", "shear")
+        check_range(self, 1, 100, "rare_repeats")
         check_range(self, 0, 0.9, "scale")
         check_range(self, 0, 45, "turn_deg")
 
@@ -45,6 +52,44 @@ def training_view(
     frames: FrameSet, index: int, settings: Augmentation, crop: int, rng: np.random.Generator
 ) -> tuple[Frame, Labels]:
     """Frame `index`, augmented, at the network's size or in a square of `crop` pixels."""
+    make = _bscan_view if frames.spec.instrument else _camera_view
+    view, labels = make(frames, index, settings, crop, rng)
+    if settings.degraded and rng.random() < settings.degraded:
+        choices = degradations(frames.spec)
+        view = choices[rng.integers(len(choices))](view, rng)
+    return view, labels
+
+
+def _bscan_view(
+    frames: FrameSet, index: int, settings: Augmentation, crop: int, rng: np.random.Generator
+) -> tuple[Frame, Labels]:
+    """An echo's row is its depth in the rail, so rows never move and a crop keeps them all."""
+    planes, labels = frames.frame(index).image.transpose(2, 0, 1), frames.labels[index]
+    height, whole = planes.shape[1:]
+    boxes, width = labels.boxes, min(crop or whole, whole)
+    if rng.random() < settings.flip_across:
+        # The other way along the rail, the forward probes' echoes are the backward ones'.
+        planes = planes[[*map(PROBES.index, MIRRORED), -1], :, ::-1]
+        boxes = _move_boxes(boxes, np.array([[-1, 0, whole], [0, 1, 0]]))
+    start = rng.integers(whole - width + 1)
+    if len(boxes) and rng.random() < 0.6:  # The rest teach what sound rail looks like.
+        x1, _, x2, _ = boxes[rng.integers(len(boxes))]
+        start = int(np.clip(x1 - rng.random() * (width - x2 + x1), 0, whole - width))
+    slope = rng.uniform(-1, 1) * settings.shear
+    shifts = np.round(slope * (np.arange(height) + 0.5 - height / 2)).astype(int) - start
+    view = np.zeros((len(planes), height, width), np.uint8)
+    for shift in np.unique(shifts).tolist():
+        rows, left, right = shifts == shift, max(shift, 0), min(whole + shift, width)
+        view[:, rows, left:right] = planes[:, rows, left - shift : right - shift]
+    view[-1] = planes[-1, :, :1]
+    boxes = _move_boxes(boxes, np.array([[1, slope, -slope * height / 2 - start], [0, 1, 0]]))
+    moved = Labels(boxes, labels.classes).within(0, 0, width, height)
+    return Frame(view.transpose(1, 2, 0), None), moved
+
+
+def _camera_view(
+    frames: FrameSet, index: int, settings: Augmentation, crop: int, rng: np.random.Generator
+) -> tuple[Frame, Labels]:
     height, width = frames.spec.height, frames.spec.width
     if crop:
         height, width = min(crop, height), min(crop, width)
@@ -70,11 +115,7 @@ def training_view(
     boxes, classes = [each.boxes for each in kept], [each.classes for each in kept]
     if settings.weather and rng.random() < settings.weather:
         image = weather.KINDS[rng.integers(len(weather.KINDS))](image, rng)
-    view = Frame(image, depth)
-    if settings.degraded and rng.random() < settings.degraded:
-        choices = degradations(frames.spec)
-        view = choices[rng.integers(len(choices))](view, rng)
-    return view, Labels(np.concatenate(boxes), np.concatenate(classes))
+    return Frame(image, depth), Labels(np.concatenate(boxes), np.concatenate(classes))
 
 
 def _placement(
@@ -107,8 +148,8 @@ def _warp(frame: Frame, matrix: np.ndarray, size: tuple[int, int]) -> Frame:
     # Boxes count from the corner of the first pixel, OpenCV from its centre.
     centred = matrix.copy()
     centred[:, 2] += matrix[:, :2].sum(1) / 2 - 0.5
-    fill = cv2.mean(frame.image)
-    image = np.atleast_3d(cv2.warpAffine(frame.image, centred, size, borderValue=fill))
+    image = np.ascontiguousarray(frame.image)
+    image = np.atleast_3d(cv2.warpAffine(image, centred, size, borderValue=cv2.mean(image)))
     if frame.depth is None:
         return Frame(image, None)
     valid = frame.depth == frame.depth

@@ -1,17 +1,23 @@
 """Reads every file of a data set, and reports what it holds and all that is wrong with it."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
+from dmcep.core.depth import DepthFigures, as_depth, check_figures, depth_figures, depth_kind
+from dmcep.core.echoes import PLANES
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import ordered_map
-from dmcep.core.preprocess import depth_kind, prepare
+from dmcep.core.preprocess import prepare
 from dmcep.core.progress import progress
 from dmcep.core.spec import DepthSpec, InputSpec
-from dmcep.data.dataset import Dataset, Sample, partners
-from dmcep.data.labels import read_labels
+from dmcep.data.dataset import Dataset
+from dmcep.data.partners import orphans
+from dmcep.data.sample import Sample
+from dmcep.data.survey import usual_depth
+from dmcep.data.twins import thumbnail, twins
 
 
 @dataclass
@@ -28,71 +34,76 @@ class SplitReport:
 
 @dataclass
 class _Finding:
+    sample: Sample
     classes: list[int] = field(default_factory=list)
+    thumbnail: np.ndarray | None = None
     kind: str | None = None
+    figures: DepthFigures | None = None
     extremes: tuple[float, ...] = ()
     hole_share: float = 0.0
     problems: list[str] = field(default_factory=list)
 
 
 def check_dataset(dataset: Dataset) -> dict[str, SplitReport]:
-    kinds: list[str] = []
-    splits = dict.fromkeys(("train", "val", *dataset.folders))
-    return {split: _check_split(dataset, split, kinds) for split in splits}
-
-
-def _check_split(dataset: Dataset, split: str, kinds: list[str]) -> SplitReport:
-    try:
-        samples = dataset.samples(split)
-    except DmcepError as error:
-        return SplitReport(problems=[str(error)])
-    report = SplitReport(len(samples), sum(sample.depth is not None for sample in samples))
-    counts: Counter[int] = Counter()
-    with_depth, class_count = dataset.has_depth, len(dataset.names)
-    findings = ordered_map(lambda sample: _examine(sample, with_depth, class_count), samples)
-    for found, sample in zip(
-        progress(findings, f"Checking {split}", len(samples)), samples, strict=True
-    ):
-        counts.update(found.classes)
-        report.problems += found.problems
-        report.hole_share += found.hole_share / max(report.paired, 1)
-        if extremes := (*found.extremes, *(report.depth_range or ())):
-            report.depth_range = min(extremes), max(extremes)
-        if found.kind and not kinds:
-            kinds.append(found.kind)
-        if found.kind and found.kind != kinds[0]:
-            report.problems.append(
-                f"{sample.depth} holds {found.kind} values, and the files before it {kinds[0]}. "
-                "Export all depth in one type and unit."
-            )
-    report.objects = {name: counts[index] for index, name in enumerate(dataset.names)}
-    stems = {sample.image.stem for sample in samples} | {"classes"}
-    for kind in "depth", "labels":
-        report.problems += [
+    reports, findings = {}, {}
+    for split in dict.fromkeys(("train", "val", *dataset.splits)):
+        try:
+            samples = dataset.samples(split)
+        except DmcepError as error:
+            reports[split] = SplitReport(problems=[str(error)])
+            continue
+        examined = ordered_map(lambda sample: _examine(dataset, sample), samples)
+        findings[split] = list(progress(examined, f"Checking {split}", len(samples)))
+        reports[split] = SplitReport()
+    _compare_units([found for split in findings.values() for found in split])
+    _find_twins(findings)
+    listed: set[Path] = set()
+    for split, own in findings.items():
+        reports[split] = _summary(own, dataset.names)
+        folders = sorted({found.sample.image.parent for found in own} - listed)
+        listed.update(folders)
+        reports[split].problems += [
             f"{path} has no image of the same stem. Add the image, or remove this file."
-            for stem, path in partners(dataset.folders[split], kind).items()
-            if stem not in stems
+            for folder in folders
+            for path in orphans(folder)
         ]
-    return report
+    return reports
 
 
-def _examine(sample: Sample, with_depth: bool, class_count: int) -> _Finding:
-    found = _Finding()
+def _summary(findings: list[_Finding], names: tuple[str, ...]) -> SplitReport:
+    counts = Counter(kind for found in findings for kind in found.classes)
+    extremes = [value for found in findings for value in found.extremes]
+    paired = sum(found.sample.depth is not None for found in findings)
+    return SplitReport(
+        len(findings),
+        paired,
+        {name: counts[index] for index, name in enumerate(names)},
+        (min(extremes), max(extremes)) if extremes else None,
+        sum(found.hole_share for found in findings) / max(paired, 1),
+        [problem for found in findings for problem in found.problems],
+    )
+
+
+def _examine(dataset: Dataset, sample: Sample) -> _Finding:
+    found = _Finding(sample)
     try:
-        found.classes = read_labels(sample.label, class_count).classes.tolist()
+        found.classes = dataset.labels(sample).classes.tolist()
     except DmcepError as error:
         found.problems.append(str(error))
+    spec = InputSpec(32, 32, PLANES if dataset.instrument else 1, instrument=dataset.instrument)
     try:
         with sample.naming_files():
-            image, depth = sample.read(with_depth)
-            spec = None if depth is None else DepthSpec(depth_kind(depth), 1.0)
-            prepare(InputSpec(32, 32, 1, spec), image, depth)
+            image, depth = sample.read(dataset.has_depth)
+            if depth is not None:
+                spec = replace(spec, depth=DepthSpec(depth_kind(depth), 1.0))
+            found.thumbnail = thumbnail(prepare(spec, image, depth).image)
     except DmcepError as error:
         found.problems.append(str(error))
         return found
-    if depth is not None and spec is not None:
+    if depth is not None:
+        found.kind, depth = depth_kind(depth), as_depth(depth)
         valid = depth[np.isfinite(depth) & (depth != 0)]
-        found.kind, found.hole_share = spec.kind, 1 - valid.size / depth.size
+        found.figures, found.hole_share = depth_figures(depth), 1 - valid.size / depth.size
         if valid.size:
             found.extremes = float(valid.min()), float(valid.max())
         else:
@@ -100,3 +111,30 @@ def _examine(sample: Sample, with_depth: bool, class_count: int) -> _Finding:
                 f"{sample.depth} is all holes. Export it again, or remove the pair."
             )
     return found
+
+
+def _compare_units(findings: list[_Finding]) -> None:
+    with_depth = [found for found in findings if found.kind]
+    usual = usual_depth([found.figures for found in with_depth if found.figures])
+    for found in with_depth:
+        try:
+            with found.sample.naming_files():
+                if usual and found.figures:
+                    check_figures(found.figures, usual)
+        except DmcepError as error:
+            found.problems.append(str(error))
+        if not usual and found.kind != with_depth[0].kind:
+            found.problems.append(
+                f"{found.sample.depth} holds {found.kind} values, and the files before it "
+                f"{with_depth[0].kind}. Export all depth in one type and unit."
+            )
+
+
+def _find_twins(findings: dict[str, list[_Finding]]) -> None:
+    seen = [(k, x) for k, own in findings.items() for x in own if x.thumbnail is not None]
+    for later, earlier in twins([(k, x.sample.image, x.thumbnail) for k, x in seen]):
+        (split, found), (other_split, other) = seen[later], seen[earlier]
+        found.problems.append(
+            f"{found.sample.image} in {split} is the same picture as {other.sample.image} in "
+            f"{other_split}, which flatters the scores. Keep it in one split."
+        )

@@ -1,162 +1,157 @@
-"""Finds a data set's files and pairs them by stem."""
+"""A labelled data set: its splits as samples, and each sample as a frame with its labels."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 
-import numpy as np
-
 from dmcep.core.boxes import Labels
-from dmcep.core.config import read_yaml
 from dmcep.core.errors import DmcepError
-from dmcep.core.images import DEPTH_SUFFIXES, IMAGE_SUFFIXES, files_by_stem, read_pixels
-from dmcep.core.preprocess import Frame, StreamError, prepare
+from dmcep.core.instrument import Instrument
+from dmcep.core.preprocess import Frame
 from dmcep.core.spec import InputSpec
-from dmcep.data.labels import read_labels
+from dmcep.data.coco import CocoFile
+from dmcep.data.description import UNLABELLED, describe, moved
+from dmcep.data.labels import NamedBoxes, read_labels, read_lines, read_voc
+from dmcep.data.partners import images_in, paired
+from dmcep.data.sample import Sample, partner_folder
+from dmcep.data.splitting import seeded_split
 
 SPLITS = ("train", "val", "test")
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The files of one frame."""
-
-    image: Path
-    depth: Path | None = None
-    label: Path | None = None
-
-    def read(self, with_depth: bool) -> tuple[np.ndarray, np.ndarray | None]:
-        if not with_depth:
-            return read_pixels(self.image), None
-        if self.depth is None:
-            folder = partner_folder(self.image.parent, "depth") or Path("depth")
-            raise DmcepError(
-                f"{self.image} has no depth partner. Add {folder / self.image.stem}.png, "
-                "or remove the image."
-            )
-        return read_pixels(self.image), read_pixels(self.depth)
-
-    def frame(self, spec: InputSpec) -> Frame:
-        with self.naming_files():
-            return prepare(spec, *self.read(spec.depth is not None))
-
-    @contextmanager
-    def naming_files(self) -> Iterator[None]:
-        """Turn a complaint about this sample's arrays into one about its files."""
-        try:
-            yield
-        except StreamError as error:
-            raise DmcepError(f"{getattr(self, error.stream)} {error.problem}") from error
+Listing = Callable[[], list[Sample]]
 
 
 @dataclass(frozen=True)
 class Dataset:
     source: Path
     names: tuple[str, ...]
-    folders: dict[str, Path]
-    """The folder of images of each split."""
+    splits: Mapping[str, Listing]
+    """A split is listed when it is first used, so that one that is not here harms no other."""
     synthetic: bool
+    instrument: Instrument | None
+    """Only a set of B-scans has one."""
+    unlabelled: Listing
+    """Frames for a teacher to label."""
 
-    @property
+    @cached_property
     def has_depth(self) -> bool:
-        partners = (partner_folder(folder, "depth") for folder in self.folders.values())
-        return any(folder and folder.is_dir() for folder in partners)
+        for listing in self.splits.values():
+            with suppress(DmcepError):
+                folders = (partner_folder(x.image.parent, "depth") for x in listing()[:1])
+                if any(x.depth for x in listing()) or any(x and x.is_dir() for x in folders):
+                    return True
+        return False
 
     def samples(self, split: str) -> list[Sample]:
-        if split not in self.folders:
+        if split not in self.splits:
             raise DmcepError(
-                f"{self.source} has no `{split}` split. Add one, or use: {', '.join(self.folders)}."
+                f"{self.source} has no `{split}` split. Add one, or use: {', '.join(self.splits)}."
             )
-        folder = self.folders[split]
-        samples = pair_folder(folder)
+        if not (samples := self.splits[split]()):
+            raise DmcepError(f"{self.source} has no frames for `{split}`. Add some.")
         if not any(sample.label for sample in samples):
+            folder = samples[0].image.parent
             raise DmcepError(
-                f"{folder} has no label files. Put one for each image, with the same stem, in "
-                f"{partner_folder(folder, 'labels') or 'labels/, beside a folder named images'}."
+                f"{folder} has no label files for `{split}`. Put one for each image, with the "
+                f"same stem, in {partner_folder(folder, 'labels') or folder}."
             )
         return samples
 
+    def labels(self, sample: Sample) -> Labels:
+        """In fractions of the frame."""
+        return read_labels(sample.label, self.names)
+
     def load(self, sample: Sample, spec: InputSpec) -> tuple[Frame, Labels]:
         """The frame at the network's size, and its labels in those pixels."""
-        labels = read_labels(sample.label, len(self.names))
-        return sample.frame(spec), labels.scaled(spec.width, spec.height)
+        labels = self.labels(sample)
+        frame = sample.frame(spec.reading(self.instrument) if spec.instrument else spec)
+        return frame, Labels(frame.from_fractions(labels.boxes), labels.classes)
 
-    def check_names(self, names: tuple[str, ...]) -> None:
-        if names != self.names:
-            raise DmcepError(
-                f"{self.source} lists the classes {list(self.names)}, but the model has "
-                f"{list(names)}. Use the model's names in its order, or retrain with --init."
-            )
+    def for_classes(self, names: tuple[str, ...]) -> "Dataset":
+        """The set as a model with these classes sees it. COCO and VOC name each box's class."""
+        if names == self.names:
+            return self
+        if set(self.names) <= set(names) and not _numbered(self.splits):
+            return replace(self, names=names)
+        raise DmcepError(
+            f"{self.source} lists the classes {list(self.names)}, but the model has "
+            f"{list(names)}. Use the model's names in its order, or retrain with --init."
+        )
 
     def fingerprint(self, *splits: str) -> str:
         """A hash of the splits' contents, the same wherever the set is stored."""
         digest = hashlib.sha256(repr(self.names).encode())
         for sample in (sample for split in splits for sample in self.samples(split)):
-            for path in filter(None, (sample.image, sample.depth, sample.label)):
-                digest.update(path.name.encode() + path.read_bytes())
+            for part in filter(None, (sample.image, sample.depth, sample.label)):
+                if isinstance(part, NamedBoxes):
+                    digest.update(repr(part.rows).encode())
+                    continue
+                digest.update(part.name.encode(errors="surrogateescape"))
+                with part.open("rb") as file:
+                    while block := file.read(2**20):
+                        digest.update(block)
         return digest.hexdigest()
 
 
 def open_dataset(path: Path) -> Dataset:
-    """Read a `data.yaml`, given the file or its folder."""
-    source = path / "data.yaml" if path.is_dir() else path
-    if not source.is_file():
-        raise DmcepError(f"{source} does not exist. Give a data.yaml, or the folder that holds it.")
-    description = read_yaml(source)
-    folders = {}
-    for split in SPLITS:
-        entry = description.get(split, description.get("valid") if split == "val" else None)
-        if isinstance(entry, str):
-            folders[split] = _split_folder(source.parent, description.get("path"), entry)
-        elif entry is not None or (split == "test" and not folders):
+    """Given a data.yaml, a data set's folder or a COCO file."""
+    description, coco = describe(path), cache(CocoFile)
+    source, entries = description.source, dict(description.entries)
+
+    def listing(places: list[Path]) -> Listing:
+        return cache(lambda: [sample for place in places for sample in _listed(place, coco)])
+
+    unlabelled = listing(entries.pop(UNLABELLED, []))
+    splits = {split: listing(entries[split]) for split in SPLITS if split in entries}
+    if splits.keys() == {"train"}:
+        whole = splits["train"]
+        splits = {x: cache(partial(lambda x: seeded_split(whole(), x), x)) for x in SPLITS}
+    files = [
+        place for split in SPLITS for place in entries.get(split, []) if place.suffix == ".json"
+    ]
+    names = description.names or tuple(dict.fromkeys(x for f in files for x in coco(f).names))
+    names = names or _voc_names(splits, source)
+    return Dataset(source, names, splits, description.synthetic, description.instrument, unlabelled)
+
+
+def _listed(place: Path, coco: Callable[[Path], CocoFile]) -> list[Sample]:
+    if not place.is_file():
+        return paired(images_in(place, nested=True))
+    if place.suffix == ".json":
+        return coco(place).samples()
+    # Pascal VOC lists bare stems.
+    voc = place.parent.parent.parent / "JPEGImages" if place.parent.name == "Main" else None
+    found = images_in(voc, nested=True) if voc else []
+    stems = {path.relative_to(voc or "").with_suffix("").as_posix(): path for path in found}
+    images = []
+    for number, line in read_lines(place):
+        entry = line.replace("\\", "/")
+        image = stems.get(entry) or place.parent / entry
+        if not image.is_file() and not (image := moved(place.parent, entry) or image).is_file():
             raise DmcepError(
-                f"{source} needs one folder for each split that it has, such as `val: images/val`."
+                f"{place}, line {number}: {line[:200]} does not exist. Give each image's path "
+                "from that file's folder."
             )
-    names = _names(description.get("names"), source)
-    return Dataset(source, names, folders, description.get("synthetic") is True)
+        images.append(image)
+    return paired(sorted(set(images)))
 
 
-def _split_folder(home: Path, root: object, entry: str) -> Path:
-    """A set that was moved keeps a stale `path`, and Roboflow writes one `../` too many."""
-    places = [home / entry, home / entry.removeprefix("../")]
-    stated = [home / root / entry] if isinstance(root, str) else []
-    # Beside the file comes first: a copy must not go on reading the set that it was copied from.
-    return next((place for place in (*places[::-1], *stated) if place.is_dir()), places[0])
+def _label_files(splits: Mapping[str, Listing], suffix: str) -> list[Path]:
+    labels = (sample.label for listing in splits.values() for sample in listing())
+    return [each for each in labels if isinstance(each, Path) and each.suffix.lower() == suffix]
 
 
-def pair_folder(folder: Path, depth_folder: Path | None = None) -> list[Sample]:
-    """The images in `folder`, each with the depth and label files of the same stem."""
-    images = files_by_stem(folder, IMAGE_SUFFIXES)
-    if not images:
-        raise DmcepError(f"{folder} holds no images. Check the path, and that files are in it.")
-    depths = partners(folder, "depth", depth_folder)
-    labels = partners(folder, "labels")
-    return [Sample(path, depths.get(stem), labels.get(stem)) for stem, path in images.items()]
+def _numbered(splits: Mapping[str, Listing]) -> bool:
+    return bool(_label_files(splits, ".txt"))
 
 
-def partners(images: Path, kind: str, folder: Path | None = None) -> dict[str, Path]:
-    """The `depth` or `labels` files that go with a folder of images, by stem."""
-    folder = folder or partner_folder(images, kind)
-    return files_by_stem(folder, DEPTH_SUFFIXES if kind == "depth" else (".txt",)) if folder else {}
-
-
-def partner_folder(images: Path, kind: str) -> Path | None:
-    """`images` with its last part named images renamed to `kind`."""
-    parts = list((images if "images" in images.parts else images.absolute()).parts)
-    if "images" not in parts:
-        return None
-    parts[-1 - parts[::-1].index("images")] = kind
-    return Path(*parts)
-
-
-def _names(entry: object, source: Path) -> tuple[str, ...]:
-    if isinstance(entry, dict) and set(entry) == set(range(len(entry))):
-        entry = [entry[index] for index in range(len(entry))]
-    if not isinstance(entry, list) or not entry or len(set(map(str, entry))) < len(entry):
+def _voc_names(splits: Mapping[str, Listing], source: Path) -> tuple[str, ...]:
+    names = {row[0] for path in _label_files(splits, ".xml") for row in read_voc(path).rows}
+    if not names:
         raise DmcepError(
-            f"{source} needs `names`, with each class once. Write a list such as "
-            "`names: [fastener, nut_miss]`, or a map numbered from 0."
+            f"{source} names no classes. Write `names: [fastener, nut_miss]` in a data.yaml, or "
+            "one name on each line of a classes.txt."
         )
-    return tuple(map(str, entry))
+    return tuple(sorted(names))

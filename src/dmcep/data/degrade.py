@@ -1,6 +1,7 @@
-"""Frames as a camera gives them on a bad day, for judging and for training robustness."""
+"""Frames as a sensor gives them on a bad day, for judging and for training robustness."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -17,7 +18,7 @@ def depth_holes(frame: Frame, rng: np.random.Generator) -> Frame:
     height, width = frame.depth.shape
     coarse = rng.standard_normal((height // 6, width // 6), np.float32)
     lost = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC) > 0.85
-    return Frame(frame.image, np.where(lost, np.float32(np.nan), frame.depth))
+    return replace(frame, depth=np.where(lost, np.float32(np.nan), frame.depth))
 
 
 def glare(frame: Frame, rng: np.random.Generator) -> Frame:
@@ -25,13 +26,13 @@ def glare(frame: Frame, rng: np.random.Generator) -> Frame:
     height, width = frame.image.shape[:2]
     rows, columns = (np.linspace(0, 1, side) - rng.uniform(0.2, 0.8) for side in (height, width))
     spot = 220 * np.outer(np.exp(-(rows**2) / 0.04), np.exp(-(columns**2) / 0.04))
-    return Frame((frame.image + spot[..., None]).clip(0, 255).astype(np.uint8), frame.depth)
+    return replace(frame, image=(frame.image + spot[..., None]).clip(0, 255).astype(np.uint8))
 
 
 def darkness(frame: Frame, rng: np.random.Generator) -> Frame:
     """A quarter of the light, with sensor noise."""
     dim = frame.image / np.float32(4) + rng.standard_normal(frame.image.shape, np.float32)
-    return Frame(dim.round().clip(0, 255).astype(np.uint8), frame.depth)
+    return replace(frame, image=dim.round().clip(0, 255).astype(np.uint8))
 
 
 def misregistration(frame: Frame, rng: np.random.Generator) -> Frame:
@@ -40,18 +41,36 @@ def misregistration(frame: Frame, rng: np.random.Generator) -> Frame:
     top, left = rng.choice([0, 1, 3, 4], 2)
     height, width = frame.depth.shape
     padded = np.pad(frame.depth, 2, constant_values=np.nan)
-    return Frame(frame.image, padded[top : top + height, left : left + width])
+    return replace(frame, depth=padded[top : top + height, left : left + width])
+
+
+def weak_echoes(frame: Frame, rng: np.random.Generator) -> Frame:
+    """A B-scan with a quarter of its pings lost, as when the gain is low."""
+    planes = frame.image.copy(order="K")
+    planes[:, rng.random(planes.shape[1]) < 0.25, :-1] = 0
+    return replace(frame, image=planes)
+
+
+def clutter(frame: Frame, rng: np.random.Generator) -> Frame:
+    """A B-scan with stray echoes that were too large for denoising, as when the gain is high."""
+    planes = frame.image.copy(order="K")
+    height, width, count = planes.shape
+    rows, columns, probes = rng.integers((height, width - 1, count - 1), size=(width // 5, 3)).T
+    planes[rows, columns, probes] = planes[rows, columns + 1, probes] = 189
+    return replace(frame, image=planes)
 
 
 def blank_image(frame: Frame, _: np.random.Generator) -> Frame:
-    return Frame(np.zeros_like(frame.image), frame.depth)
+    return replace(frame, image=np.zeros_like(frame.image))
 
 
 def blank_depth(frame: Frame, _: np.random.Generator) -> Frame:
-    return Frame(frame.image, np.full(frame.image.shape[:2], np.nan, np.float32))
+    return replace(frame, depth=np.full(frame.image.shape[:2], np.nan, np.float32))
 
 
 def degradations(spec: InputSpec) -> list[Degradation]:
+    if spec.instrument:
+        return [weak_echoes, clutter]
     return [glare, darkness, *([depth_holes, misregistration] if spec.depth else [])]
 
 

@@ -1,6 +1,8 @@
 """A split decoded once, at the network's size."""
 
+import os
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -14,49 +16,59 @@ from dmcep.data.dataset import Dataset
 
 
 class FrameSet:
-    """Labelled frames, kept in a temporary file so that the set may be larger than memory."""
+    """Labelled frames, kept in a temporary file so that memory does not grow with the set."""
 
     def __init__(self, dataset: Dataset, split: str, spec: InputSpec) -> None:
         self.samples = samples = dataset.samples(split)
         self.spec, self.class_count = spec, len(dataset.names)
-        shape = (len(samples), spec.height, spec.width)
-        self._images = _scratch((*shape, spec.channels), np.uint8)
-        self._depths = _scratch(shape, np.float32) if spec.depth else None
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self.labels: list[Labels] = []
+        self._windows = []
         loaded = ordered_map(lambda sample: dataset.load(sample, spec), samples)
-        for index, (frame, labels) in enumerate(progress(loaded, f"Reading {split}", len(samples))):
-            self._images[index] = frame.image
-            if self._depths is not None:
-                self._depths[index] = frame.depth
+        for frame, labels in progress(loaded, f"Reading {split}", len(samples)):
+            self._file.write(b"" if frame.depth is None else frame.depth.tobytes())
+            self._file.write(frame.image.transpose(2, 0, 1).tobytes())
+            self._windows.append(frame.window)
             self.labels.append(labels)
+        self._file.flush()
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __iter__(self) -> Iterator[tuple[Frame, Labels]]:
-        return iter(self.pick(range(len(self))))
+        return self.pick(range(len(self)))
 
     def frame(self, index: int) -> Frame:
-        return Frame(self._images[index], None if self._depths is None else self._depths[index])
+        shape = self.spec.height, self.spec.width
+        depth = np.empty(shape if self.spec.depth else 0, np.float32)
+        planes = np.empty((self.spec.channels, *shape), np.uint8)
+        offset = int(index) * (depth.nbytes + planes.nbytes)
+        os.preadv(self._file.fileno(), [depth.data, planes.data], offset)
+        return Frame(planes.transpose(1, 2, 0), depth if depth.size else None, self._windows[index])
 
-    def pick(self, indices: Sequence[int]) -> list[tuple[Frame, Labels]]:
-        return [(self.frame(index), self.labels[index]) for index in indices]
+    def pick(self, indices: Sequence[int]) -> Iterator[tuple[Frame, Labels]]:
+        return ((self.frame(index), self.labels[index]) for index in indices)
 
     def balanced(self, count: int) -> list[Frame]:
-        """Up to `count` frames, each picked to show the class that has been seen least."""
-        order = np.random.default_rng(0).permutation(len(self))
-        held = np.array(
-            [np.bincount(self.labels[i].classes, None, self.class_count) for i in order]
-        )
-        seen, free = np.zeros(self.class_count), np.ones(len(self), bool)
-        for _ in range(min(count, len(self))):
-            rarest = np.where(held[free].any(0), seen, np.inf).argmin()
-            pick = np.argmax(free * (1 + (held[:, rarest] > 0)))
-            free[pick] = False
-            seen += held[pick]
-        return [self.frame(index) for index in order[~free]]
+        return [self.frame(index) for index in _balanced(self.labels, self.class_count, count)]
 
 
-def _scratch(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+def balanced_frames(dataset: Dataset, split: str, spec: InputSpec, count: int) -> list[Frame]:
+    """As `FrameSet.balanced`, with only those frames decoded."""
+    samples = dataset.samples(split)
+    chosen = _balanced([dataset.labels(each) for each in samples], len(dataset.names), count)
+    return list(ordered_map(lambda index: dataset.load(samples[index], spec)[0], chosen))
+
+
+def _balanced(labels: Sequence[Labels], class_count: int, count: int) -> list[int]:
+    """Up to `count` frames, each picked to show the class that has been seen least."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    held = np.array([np.bincount(labels[i].classes, None, class_count) for i in order])
+    seen, free = np.zeros(class_count), np.ones(len(labels), bool)
+    for _ in range(min(count, len(labels))):
+        rarest = np.where(held[free].any(0), seen, np.inf).argmin()
+        pick = np.argmax(free * (1 + (held[:, rarest] > 0)))
+        free[pick] = False
+        seen += held[pick]
+    return order[~free].tolist()  # type: ignore[no-any-return]

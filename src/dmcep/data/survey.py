@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from dmcep.core.depth import DepthFigures, as_depth, depth_figures, depth_kind, level_depth
+from dmcep.core.echoes import PLANES
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import ordered_map
-from dmcep.core.preprocess import depth_kind, level_depth
-from dmcep.core.spec import STRIDES, DepthSpec, InputSpec
-from dmcep.data.dataset import Dataset, Sample
+from dmcep.core.pixels import eight_bit
+from dmcep.core.spec import STRIDES, DepthSpec, InputSpec, UsualDepth
+from dmcep.data.dataset import Dataset
+from dmcep.data.sample import Sample
 
 _SURVEYED = 64
 _RANGE_PERCENTILE = 99
@@ -14,34 +17,57 @@ _RANGE_PERCENTILE = 99
 
 def survey(dataset: Dataset, long_side: int, with_depth: bool) -> InputSpec:
     """The input that keeps the frames' aspect, their colour if they have any, and their relief."""
-    samples = dataset.samples("train")
-    samples = samples[:: max(len(samples) // _SURVEYED, 1)]
+    if instrument := dataset.instrument:
+        size = _input_size(np.array([instrument.height, instrument.width]), long_side)
+        return InputSpec(*size, PLANES, instrument=instrument)
+    samples = surveyed(dataset.samples("train"))
     shapes, colours = zip(*ordered_map(_shape_and_colour, samples), strict=True)
-    shape = np.median(shapes, 0)
-    cells = (shape / shape.max() * long_side / STRIDES[-1]).round().clip(1)
-    height, width = (int(count) * STRIDES[-1] for count in cells)
-    depth = _depth_spec(samples, (width, height)) if with_depth else None
+    height, width = _input_size(np.median(shapes, 0), long_side)
+    depth = depth_spec(samples, (width, height)) if with_depth else None
     return InputSpec(height, width, 3 if any(colours) else 1, depth)
 
 
+def surveyed(samples: list[Sample]) -> list[Sample]:
+    return samples[:: max(len(samples) // _SURVEYED, 1)]
+
+
+def _input_size(shape: np.ndarray, long_side: int) -> tuple[int, int]:
+    height, width = (shape / shape.max() * long_side / STRIDES[-1]).round().clip(1) * STRIDES[-1]
+    return int(height), int(width)
+
+
 def _shape_and_colour(sample: Sample) -> tuple[tuple[int, ...], bool]:
-    image = np.atleast_3d(sample.read(with_depth=False)[0])
+    with sample.naming_files():
+        image = eight_bit(sample.read(with_depth=False)[0])
     # Gray saved as a colour JPEG has channels that differ by a count or two.
     return image.shape[:2], bool(np.ptp(image[::8, ::8, :3], axis=2).mean() > 2)
 
 
-def _depth_spec(samples: list[Sample], size: tuple[int, int]) -> DepthSpec:
-    reliefs = []
-    for sample in samples:
-        depth = sample.read(with_depth=True)[1]
-        assert depth is not None
+def depth_spec(samples: list[Sample], size: tuple[int, int]) -> DepthSpec:
+    def measure(sample: Sample) -> tuple:
         with sample.naming_files():
-            kind = depth_kind(depth)
-        relief = level_depth(depth, size)[::2, ::2]
-        reliefs.append(np.abs(relief[np.abs(relief) > 0]))
+            depth = sample.read(with_depth=True)[1]
+            assert depth is not None
+            relief = np.abs(level_depth(depth, size)[::2, ::2])
+        return depth_kind(depth), relief[relief > 0], depth_figures(as_depth(depth))
+
+    kinds, reliefs, figures = zip(*ordered_map(measure, samples), strict=True)
     if not (spread := np.concatenate(reliefs)).size:
         raise DmcepError(
             f"{samples[0].depth} and the other depth maps are flat or all holes. "
             "Export the raw depth, or remove the depth folder to train on images alone."
         )
-    return DepthSpec(kind, float(np.percentile(spread, _RANGE_PERCENTILE)))
+    usual = usual_depth([each for each in figures if each])
+    return DepthSpec(kinds[0], float(np.percentile(spread, _RANGE_PERCENTILE)), usual)
+
+
+def usual_depth(figures: list[DepthFigures]) -> UsualDepth | None:
+    """None for depth around zero, such as heights, whose level says nothing of the unit."""
+    table = np.array(figures).reshape(-1, 2)
+    if not len(table) or table.min() <= 0:
+        return None
+    # A stray file in another unit must not become part of what is usual.
+    ratios = np.log(table / np.quantile(table, 0.5, 0, method="lower"))
+    table = table[~((np.abs(ratios) > np.log(3)).all(1) & (ratios.prod(1) > 0))]
+    (low, least), (high, most) = table.min(0).tolist(), table.max(0).tolist()
+    return UsualDepth((low, high), (least, most))

@@ -18,9 +18,12 @@ def to_half(graph: onnx.ModelProto) -> onnx.ModelProto:
     view = LayerGraph(model)
     inside = {tensor for node in view.body for tensor in node.output}
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    typed = onnx.shape_inference.infer_shapes(model).graph
     floats = {
-        v.name for v in model.graph.input if v.type.tensor_type.elem_type == TensorProto.FLOAT
-    }
+        each.name
+        for each in (*typed.input, *typed.value_info)
+        if each.type.tensor_type.elem_type == TensorProto.FLOAT
+    } - constants.keys()
     nodes: list[onnx.NodeProto] = []
     casts: set[str] = set()
 
@@ -34,15 +37,15 @@ def to_half(graph: onnx.ModelProto) -> onnx.ModelProto:
         halved = node.output[0] in inside
         for index, tensor in enumerate(node.input):
             is_float = tensor in constants and constants[tensor].data_type == TensorProto.FLOAT
-            if not halved and tensor in inside and view.makers[tensor].op_type == "Conv":
+            if not halved and tensor in inside and tensor in floats:
                 node.input[index] = cast(tensor, TensorProto.FLOAT)
-            elif halved and tensor in floats:
+            elif halved and tensor in floats and tensor not in inside:
                 node.input[index] = cast(tensor, TensorProto.FLOAT16)
             elif halved and is_float and node.op_type != "Resize":  # Its scales are always FP32.
                 node.input[index] = name = f"{tensor}/fp16"
                 value = numpy_helper.to_array(constants[tensor]).astype(np.float16)
                 constants[name] = numpy_helper.from_array(value, name)
         nodes.append(node)
-        if halved and node.op_type == "Cast":  # TensorRT casts uint8 to FP32 or FP16.
+        if halved and node.op_type == "Cast" and node.output[0] in floats:
             next(each for each in node.attribute if each.name == "to").i = TensorProto.FLOAT16
     return rebuilt(model, nodes, constants)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx
 
-MOVES_VALUES = ("Concat", "MaxPool", "Resize")
+MOVES_VALUES = ("Concat", "MaxPool", "Resize", "Split")
 """Operators that stay in INT8 with no arithmetic, if their inputs and output share a scale."""
 _SILU_FLOOR = -0.2785
 
@@ -42,7 +42,8 @@ class LayerGraph:
         for node in self.nodes:
             for tensor in node.input:
                 self.readers[tensor].append(node)
-        convs = [node for node in self.nodes if node.op_type == "Conv"]
+        self._weights = {x.name for x in model.graph.initializer if len(x.dims) == 4}
+        convs = [node for node in self.nodes if self._is_layer(node)]
         self.layers = {node.name: self._layer(node) for node in convs}
         self.body = self._leading_to(node.output[0] for node in convs)
         """The nodes up to the last convolutions. What follows them is the decoding."""
@@ -67,8 +68,9 @@ class LayerGraph:
         ports = {k: v for layer in self.layers.values() for k, v in layer.ports.items()}
         joined = {tensor: [tensor] for tensor in ports.values()}
         for node in self.body:
-            if node.op_type in (*MOVES_VALUES, "Add"):
-                tensors = [*_operands(node), node.output[0]]
+            computed = all(tensor in self.makers for tensor in _operands(node))
+            if node.op_type in (*MOVES_VALUES, "Add") and computed:
+                tensors = [*_operands(node), *node.output]
                 members = list(dict.fromkeys(m for t in tensors for m in joined.get(t, [t])))
                 joined |= dict.fromkeys(members, members)
         floors = self._floors()
@@ -81,9 +83,19 @@ class LayerGraph:
             for members in dict.fromkeys(tuple(joined[tensor]) for tensor in ports.values())
         ]
 
+    def _is_layer(self, node: onnx.NodeProto) -> bool:
+        """Some exporters take each side's expected distance with a convolution. That decodes."""
+        if node.op_type != "Conv" or node.input[1] not in self._weights:
+            return False
+        source = self.makers.get(node.input[0])
+        while source is not None and source.op_type in ("Transpose", "Reshape"):
+            source = self.makers.get(source.input[0])
+        return source is None or source.op_type != "Softmax"
+
     def _layer(self, conv: onnx.NodeProto) -> Layer:
         readers = {node.op_type: node.output[0] for node in self.readers[conv.output[0]]}
-        if readers.keys() == {"Sigmoid", "Mul"}:
+        gated = [set(x.input) for x in self.readers[conv.output[0]] if x.op_type == "Mul"]
+        if readers.keys() == {"Sigmoid", "Mul"} and gated == [{conv.output[0], readers["Sigmoid"]}]:
             return Layer(conv, readers["Mul"], readers["Sigmoid"])
         return Layer(conv, readers["Relu"] if readers.keys() == {"Relu"} else conv.output[0], None)
 
@@ -104,7 +116,7 @@ class LayerGraph:
             elif node.op_type == "Add":
                 floors[node.output[0]] = sum(operands)
             elif node.op_type in (*MOVES_VALUES, "Slice", "ReduceMean", "GlobalAveragePool"):
-                floors[node.output[0]] = min(operands)
+                floors |= dict.fromkeys(node.output, min(operands))
         return floors
 
 

@@ -10,16 +10,19 @@ import torch
 
 from dmcep.core.preprocess import Frame, to_feed
 from dmcep.export.layers import rebuilt
+from dmcep.model.bare import BareGraph, Model
 from dmcep.model.fold import folded
-from dmcep.model.network import Decoded, Dmcep
+from dmcep.model.network import Decoded
 
 OPSET = 19
 """The first in which Q/DQ take FP16 scales. TensorRT 10.3 parses it."""
 OUTPUTS = ("boxes", "scores")
 
 
-def trace(model: Dmcep, batch: int = 1) -> onnx.ModelProto:
+def trace(model: Model, batch: int = 1) -> onnx.ModelProto:
     """The graph for `batch` frames. Each convolution's node bears the name of its layer."""
+    if isinstance(model, BareGraph):
+        return model.graph
     network, size = folded(model).cpu(), model.spec.input
     image = np.zeros((size.height, size.width, size.channels), np.uint8)
     blank = Frame(image, np.zeros(image.shape[:2], np.float32) if size.depth else None)
@@ -40,7 +43,12 @@ def trace(model: Dmcep, batch: int = 1) -> onnx.ModelProto:
     for node in graph.graph.node:
         if node.op_type == "Conv":
             node.name = node.input[1].removeprefix("network.").removesuffix(".conv.weight")
-    simplified, _ = onnxsim.simplify(graph)
+    return tidied(graph)
+
+
+def tidied(graph: onnx.ModelProto, shapes: dict[str, list[int]] | None = None) -> onnx.ModelProto:
+    """Simplified, with `shapes` for the inputs that it leaves open."""
+    simplified, _ = onnxsim.simplify(graph, overwrite_input_shapes=shapes)
     # The passes that follow look for every constant among the initializers.
     constants = {tensor.name: tensor for tensor in simplified.graph.initializer}
     for node in simplified.graph.node:
@@ -48,7 +56,8 @@ def trace(model: Dmcep, batch: int = 1) -> onnx.ModelProto:
             constants[node.output[0]] = node.attribute[0].t
             node.attribute[0].t.name = node.output[0]
     nodes = [node for node in simplified.graph.node if node.op_type != "Constant"]
-    _name_tensors_after_layers(nodes)
+    if shapes is None:
+        _name_tensors_after_layers(nodes)
     return rebuilt(simplified, nodes, constants)
 
 

@@ -10,7 +10,7 @@ from dmcep.benchmarks.timing import time_interleaved
 from dmcep.core.preprocess import Frame, to_feed
 from dmcep.data.frames import FrameSet
 from dmcep.export.graphs import Graph
-from dmcep.model.architecture import ModelSpec
+from dmcep.model.architecture import TaskSpec
 from dmcep.runtime.backend import Backend
 from dmcep.runtime.bundle import GraphEntry, Measured
 from dmcep.runtime.loading import SIMULATED, cpu_backends, graph_backend
@@ -25,7 +25,7 @@ class Trial:
     """Each figure is measured when it is first asked for."""
 
     def __init__(
-        self, graph: Graph, spec: ModelSpec, selftest: list[Frame], val: FrameSet | None
+        self, graph: Graph, spec: TaskSpec, selftest: list[Frame], val: FrameSet | None
     ) -> None:
         self.graph, self.spec, self.selftest, self.val = graph, spec, selftest, val
 

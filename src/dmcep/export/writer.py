@@ -9,14 +9,15 @@ from typing import Literal
 import numpy as np
 
 from dmcep.core.files import sha256, staged_folder, write_atomic, write_json
+from dmcep.core.instrument import PACKAGED, load_instrument
 from dmcep.core.machine import cpu_description
 from dmcep.core.preprocess import Frame, prepare
 from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.data.frames import FrameSet
-from dmcep.data.synth import track
+from dmcep.data.synth import bscan, track
 from dmcep.data.synth.camera import COUNTS_PER_MM
 from dmcep.export.trial import Trial
-from dmcep.runtime.bundle import MANIFEST, SELFTEST, Manifest, graph_file, pack_frames
+from dmcep.runtime.bundle import FORMAT, MANIFEST, SELFTEST, Manifest, graph_file, pack_frames
 
 _SELFTEST_FRAMES = 3
 _RAIL_HEIGHT_MM = 228
@@ -26,8 +27,13 @@ def selftest_frames(spec: InputSpec, val: FrameSet | None) -> list[Frame]:
     """Frames of the user's data, which show the most; without data, rendered ones."""
     if val:
         return val.balanced(_SELFTEST_FRAMES)
+    rngs = [np.random.default_rng(seed) for seed in range(_SELFTEST_FRAMES)]
+    if spec.instrument:
+        own = load_instrument(PACKAGED)
+        scans = (bscan.render(own, own.width, rng).image for rng in rngs)
+        return [prepare(replace(spec, instrument=own), image, None) for image in scans]
     depth = spec.depth and DepthSpec("uint16", _RAIL_HEIGHT_MM * COUNTS_PER_MM)
-    rendered = (track.render(640, np.random.default_rng(seed)) for seed in range(_SELFTEST_FRAMES))
+    rendered = (track.render(640, rng) for rng in rngs)
     return [prepare(replace(spec, depth=depth), image, relief) for image, relief, _ in rendered]
 
 
@@ -50,7 +56,9 @@ def write_bundle(
         entries[str(trial.graph.target)] = trial.entry(backends)
     provenance = {"dmcep": version("dmcep"), "cpu": cpu_description(), **provenance}
     hashes = {name: sha256(content) for name, content in files.items()}
-    manifest = Manifest(1, first.spec.names, first.spec.input, entries, hashes, provenance, gflops)
+    manifest = Manifest(
+        FORMAT, first.spec.names, first.spec.input, entries, hashes, provenance, gflops
+    )
     with staged_folder(out) as stage:
         for name, content in files.items():
             write_atomic(stage / name, content)

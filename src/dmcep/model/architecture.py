@@ -17,6 +17,8 @@ class Architecture:
     """SMCFA's three kernel sizes, or none for a network without it."""
     levels: Literal[1, 2, 3] = 3
     """How many of P3, P4 and P5 the backbones compute. Compression may remove the deeper ones."""
+    family: Literal["dmcep", "c2f"] = "dmcep"
+    """`c2f` is the B-scan paper's YOLOv8-style network: one stream, all levels and no SMCFA."""
 
     def __post_init__(self) -> None:
         check_range(self, 1 / 32, 2, "width")
@@ -24,15 +26,21 @@ class Architecture:
             raise ValueError("`streams` must be [image], [depth] or [image, depth].")
         if len(self.smcfa) not in (0, 3) or any(k < 1 or k % 2 == 0 for k in self.smcfa):
             raise ValueError("`smcfa` must be three odd kernel sizes, or [] for none.")
+        if self.family == "c2f" and (self.streams != ("image",) or self.smcfa or self.levels < 3):
+            raise ValueError("`family: c2f` needs `streams: [image]`, `smcfa: []` and all levels.")
 
     def channels(self, at_full_width: int) -> int:
         return max(round(at_full_width * self.width / 8), 1) * 8
 
 
 @dataclass(frozen=True)
-class ModelSpec:
+class TaskSpec:
     names: tuple[str, ...]
     input: InputSpec
+
+
+@dataclass(frozen=True)
+class ModelSpec(TaskSpec):
     architecture: Architecture
 
 

@@ -49,6 +49,11 @@ class Conv(nn.Module):
         return self.act(self.norm(self.conv(x)))
 
 
+def pooling_pyramid(x: Tensor) -> Tensor:
+    """`x` beside its 5x5, 9x9 and 13x13 maxima, which pooling 5x5 again and again gives."""
+    return torch.cat([x, *(x := nn.functional.max_pool2d(x, 5, 1, 2) for _ in range(3))], 1)
+
+
 class Elan(nn.Module):
     """Two 1x1 entries and four 3x3 convolutions in a row, of which `taps` are gathered."""
 

@@ -12,14 +12,15 @@ from torch import Tensor
 
 from dmcep.core.config import check_format, parse
 from dmcep.core.errors import DmcepError
-from dmcep.core.files import write_atomic
+from dmcep.core.files import check_size, write_atomic
 from dmcep.model.architecture import Int8Ranges, ModelSpec
 from dmcep.model.blocks import Activation, Conv
 from dmcep.model.dwmff import Dwmff, PooledWeights
 from dmcep.model.network import Dmcep
 from dmcep.model.smcfa import Smcfa
 
-FORMAT = 1
+FORMAT = 2
+LARGEST_MB = 4000
 _KEY = "dmcep"
 
 
@@ -63,8 +64,13 @@ def load_checkpoint(path: Path) -> Dmcep:
     check_format(content.get("format"), FORMAT, path)
     header = parse(Header, content, path)
     try:
-        model = _rebuild(header)
-        model.load_state_dict(weights)
+        # With no memory of its own, so that a header cannot ask for more than the file holds.
+        with torch.device("meta"):
+            model = _rebuild(header)
+        kinds = {name: tensor.dtype for name, tensor in model.state_dict().items()}
+        model.load_state_dict(
+            {k: v.to(kinds[k], copy=True) for k, v in weights.items()}, assign=True
+        )
     except (KeyError, RuntimeError, ValueError) as error:
         raise DmcepError(
             f"{path} holds weights that do not fit the network it describes. Copy it again."
@@ -82,6 +88,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: dict[str, A
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     if not path.is_file():
         raise DmcepError(f"{path} is not a file. Give a .safetensors checkpoint.")
+    check_size(path, LARGEST_MB)
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])

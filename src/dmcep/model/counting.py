@@ -1,12 +1,15 @@
 """The work of each convolution on one frame."""
 
 import copy
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import onnx
 import torch
 from torch import Tensor, nn
 
-from dmcep.model.network import Dmcep
+from dmcep.model.bare import BareGraph, Model
 
 
 @dataclass(frozen=True)
@@ -18,16 +21,16 @@ class Work:
     depthwise: bool
 
 
-def count_work(model: Dmcep) -> dict[str, Work]:
+def count_work(model: Model) -> dict[str, Work]:
     """By layer name."""
+    if isinstance(model, BareGraph):
+        return _graph_work(model.graph)
     probed, size = copy.deepcopy(model).eval(), model.spec.input
     names = {unit.conv: name for name, unit in probed.convs()}
     work = {}
 
     def count(conv: nn.Conv2d, inputs: tuple[Tensor], output: Tensor) -> None:
-        values = inputs[0].numel() + output.numel() + conv.weight.numel()
-        multiplications = output.numel() * conv.weight[0].numel()
-        work[names[conv]] = Work(multiplications, output.numel(), values, conv.groups > 1)
+        work[names[conv]] = _work(inputs[0].shape, conv.weight.shape, output.shape)
 
     for conv in names:
         conv.register_forward_hook(count)
@@ -37,6 +40,21 @@ def count_work(model: Dmcep) -> dict[str, Work]:
     return work
 
 
-def gflops(model: Dmcep) -> float:
+def gflops(model: Model) -> float:
     """Two operations for each multiplication in a convolution."""
     return 2e-9 * sum(work.multiplications for work in count_work(model).values())
+
+
+def _graph_work(model: onnx.ModelProto) -> dict[str, Work]:
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    shapes = {each.name: list(each.dims) for each in graph.initializer}
+    for each in *graph.input, *graph.value_info:
+        shapes[each.name] = [dim.dim_value for dim in each.type.tensor_type.shape.dim]
+    convs = {x.name: (*x.input[:2], x.output[0]) for x in graph.node if x.op_type == "Conv"}
+    return {name: _work(*(shapes[each] for each in tensors)) for name, tensors in convs.items()}
+
+
+def _work(source: Sequence[int], weight: Sequence[int], result: Sequence[int]) -> Work:
+    outputs = math.prod(result)
+    values = math.prod(source) + math.prod(weight) + outputs
+    return Work(outputs * math.prod(weight[1:]), outputs, values, weight[1] < source[1])

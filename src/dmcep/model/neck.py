@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from dmcep.model.architecture import Architecture
-from dmcep.model.blocks import Conv, Downsample, Elan
+from dmcep.model.blocks import Conv, Downsample, Elan, pooling_pyramid
 
 _TAPS = (0, 1, 2, 3)
 
@@ -15,15 +15,12 @@ class Sppcspc(nn.Module):
         self.entry = Conv(inputs, outputs)
         self.bypass = Conv(inputs, outputs)
         self.before = nn.Sequential(Conv(outputs, outputs, 3), Conv(outputs, outputs))
-        self.pool = nn.MaxPool2d(5, 1, 2)
         self.after = nn.Sequential(Conv(4 * outputs, outputs), Conv(outputs, outputs, 3))
         self.merge = Conv(2 * outputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        pyramid = [self.before(self.entry(x))]
-        for _ in range(3):  # Pooling 5x5 again and again equals pooling 5x5, 9x9 and 13x13.
-            pyramid.append(self.pool(pyramid[-1]))
-        return self.merge(torch.cat([self.after(torch.cat(pyramid, 1)), self.bypass(x)], 1))
+        pooled = self.after(pooling_pyramid(self.before(self.entry(x))))
+        return self.merge(torch.cat([pooled, self.bypass(x)], 1))
 
 
 class Neck(nn.Module):

@@ -10,6 +10,7 @@ from dmcep.core.preprocess import Feed
 from dmcep.model.architecture import Int8Ranges, ModelSpec
 from dmcep.model.backbone import Backbone
 from dmcep.model.blocks import Conv
+from dmcep.model.c2f import C2fBackbone, C2fNeck
 from dmcep.model.dwmff import Concatenation, Dwmff
 from dmcep.model.head import Head, Prediction, cell_grid, decode_boxes
 from dmcep.model.neck import Neck
@@ -26,8 +27,9 @@ class Dmcep(nn.Module):
         self.int8: Int8Ranges | None = None
         shape = spec.architecture
         planes = {"image": spec.input.channels, "depth": 2}
-        backbones: dict[str, Backbone] = {
-            stream: Backbone(planes[stream], shape) for stream in shape.streams
+        backbones: dict[str, Backbone | C2fBackbone] = {
+            stream: (C2fBackbone if shape.family == "c2f" else Backbone)(planes[stream], shape)
+            for stream in shape.streams
         }
         widths = backbones[shape.streams[0]].widths
         weighted = len(backbones) == 2 and shape.fusion == "dwmff"
@@ -35,7 +37,7 @@ class Dmcep(nn.Module):
         self.backbones = nn.ModuleDict(backbones)
         self.dwmff = nn.ModuleList(Dwmff(c) if weighted else Concatenation() for c in widths)
         self.smcfa = nn.ModuleList(Smcfa(channels, shape.smcfa) for channels in fused)
-        self.neck = Neck(fused, shape)
+        self.neck = C2fNeck(fused) if shape.family == "c2f" else Neck(fused, shape)
         self.head = Head(self.neck.widths, max(shape.channels(256), 32), len(spec.names))
 
     def forward(self, image: Tensor, depth: Tensor | None = None) -> Prediction:

@@ -102,7 +102,7 @@ def openvino_layers(graph: bytes, feed: Feed) -> list[RunLayer]:
             else (),
             each.node_type in _CONVERSIONS,
         )
-        for each in backend.request.profiling_info
+        for each in backend.requests[0].profiling_info
         if each.status.name == "EXECUTED"
     ]
 

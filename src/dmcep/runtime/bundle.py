@@ -1,21 +1,23 @@
 """Bundles: a folder with a manifest, two graphs and self-test frames. A target needs no more."""
 
 import io
-import json
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from dmcep.core.config import check_format, parse
+from dmcep.core.config import parse, read_json
 from dmcep.core.errors import DmcepError
-from dmcep.core.files import sha256
+from dmcep.core.files import read_limited, sha256
 from dmcep.core.preprocess import Frame
 from dmcep.core.spec import TARGETS, InputSpec, Precision, Target
 
-FORMAT = 1
+FORMAT = 2
+LARGEST_GRAPH_MB, _LARGEST_SELFTEST_MB = 2000, 400
 MANIFEST, SELFTEST = "manifest.json", "selftest.npz"
+OTHER_FILE = "location"
+"""The key under which an ONNX tensor names a file. A runtime would read whichever file that is."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class GraphEntry:
 
 @dataclass(frozen=True)
 class Manifest:
-    format: Literal[1]
+    format: int
     names: tuple[str, ...]
     input: InputSpec
     graphs: dict[str, GraphEntry]
@@ -79,13 +81,9 @@ class Bundle:
                 f"{folder} is not a bundle: it has no {MANIFEST}. Give the folder that "
                 "`dmcep export` wrote, or the `bundle` folder from `dmcep compress`."
             )
-        try:
-            content = json.loads(stored := path.read_bytes())
-            check_format(content["format"], FORMAT, path)
-        except (ValueError, KeyError, TypeError) as error:
-            raise DmcepError(f"{path} is broken. Copy the bundle again.") from error
+        content = read_json(path, FORMAT, "is broken. Copy the bundle again.")
         self.manifest = parse(Manifest, content, path)
-        self.digest = sha256(stored)
+        self.digest = sha256(path.read_bytes())
         """It covers the whole bundle, since the manifest holds the other files' hashes."""
 
     def contents(self) -> dict[str, bytes]:
@@ -94,17 +92,30 @@ class Bundle:
         return files | {MANIFEST: (self.folder / MANIFEST).read_bytes()}
 
     def graph(self, target: Target) -> bytes:
-        return self._read(graph_file(target))
+        content = self._read(graph_file(target))
+        if OTHER_FILE.encode() in content:
+            raise DmcepError(
+                f"{self.folder / graph_file(target)} may take weights from another file, which no "
+                "bundle does. Export or import the model again."
+            )
+        return content
 
     def selftest_frames(self) -> list[Frame]:
-        with np.load(io.BytesIO(self._read(SELFTEST)), allow_pickle=False) as arrays:
-            images = arrays["image"]
-            depths = arrays["depth"] if "depth" in arrays else [None] * len(images)
+        try:
+            with np.load(io.BytesIO(self._read(SELFTEST)), allow_pickle=False) as arrays:
+                if sum(x.file_size for x in arrays.zip.infolist()) > _LARGEST_SELFTEST_MB * 1e6:
+                    raise ValueError(f"it unpacks to over {_LARGEST_SELFTEST_MB} MB")
+                images = arrays["image"]
+                depths = arrays["depth"] if "depth" in arrays else [None] * len(images)
+        except (ValueError, KeyError, TypeError, MemoryError, zipfile.BadZipFile) as error:
+            raise DmcepError(
+                f"{self.folder / SELFTEST} cannot be used ({error}). Export the bundle again."
+            ) from error
         return [Frame(*pair) for pair in zip(images, depths, strict=True)]
 
     def _read(self, name: str) -> bytes:
         path = self.folder / name
-        content = path.read_bytes() if path.is_file() else b""
+        content = read_limited(path, LARGEST_GRAPH_MB) if path.is_file() else b""
         if sha256(content) != self.manifest.files.get(name):
             raise DmcepError(f"{path} is missing, truncated or changed. Copy the bundle again.")
         return content

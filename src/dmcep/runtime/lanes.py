@@ -1,4 +1,4 @@
-"""Lets two threads use a GPU at once, so that one's copies overlap with the other's compute."""
+"""Lets several threads use a backend at once: a GPU's copies overlap, and no core idles."""
 
 import queue
 from collections.abc import Callable
@@ -13,9 +13,8 @@ Run = Callable[[Feed], tuple[np.ndarray, np.ndarray]]
 class Lanes:
     """Hands each call to a runner that is free. Each runner owns a stream and its buffers."""
 
-    lanes = 2
-
-    def __init__(self, make_runner: Callable[[], Run]) -> None:
+    def __init__(self, make_runner: Callable[[], Run], lanes: int = 2) -> None:
+        self.lanes = lanes
         self._idle: queue.LifoQueue[Run] = queue.LifoQueue()
         for _ in range(self.lanes):
             self._idle.put(make_runner())

@@ -6,6 +6,7 @@ import sys
 
 from dmcep.core.errors import DmcepError, WrongOutputError
 from dmcep.core.machine import cpu_description
+from dmcep.core.parallel import MOST_WORKERS, core_count
 from dmcep.core.spec import Target
 from dmcep.jetson.board import this_board
 from dmcep.runtime.backend import Backend
@@ -56,27 +57,40 @@ def default_backend(bundle: Bundle) -> str:
 
 
 def graph_backend(
-    graph: bytes, name: str, threads: int | None = None, settings: BuildSettings | None = None
+    graph: bytes,
+    name: str,
+    threads: int | None = None,
+    settings: BuildSettings | None = None,
+    throughput: bool = False,
 ) -> Backend:
-    """`graph` on the backend `name`, with no self-test."""
+    """`graph` on the backend `name`, with no self-test.
+
+    For `throughput`, a CPU takes one frame on each core. Cores that share a frame wait for each
+    other, which is quicker for that frame and slower for many.
+    """
+    lanes = min(threads or core_count(), MOST_WORKERS) if throughput else 1
     if name == "tensorrt":
         cache = EngineCache(graph, current_gpu().name)
         return TensorRtBackend(cache.plan(settings or cache.chosen_settings()))
     if name == "openvino":
-        return OpenVinoBackend(graph, threads)
-    backend = OnnxRuntimeBackend(graph, threads, integer_kernels=name != SIMULATED)
+        return OpenVinoBackend(graph, threads, lanes)
+    backend = OnnxRuntimeBackend(graph, threads, lanes, integer_kernels=name != SIMULATED)
     backend.name = name
     return backend
 
 
 def open_backend(
-    bundle: Bundle, name: str, threads: int | None = None, settings: BuildSettings | None = None
+    bundle: Bundle,
+    name: str,
+    threads: int | None = None,
+    settings: BuildSettings | None = None,
+    throughput: bool = False,
 ) -> Backend:
     """The bundle's graph on the backend `name`, once it has passed the self-test."""
     if name not in GRAPH_OF:
         raise DmcepError(f"A bundle does not run on {name!r}. Use one of: {', '.join(GRAPH_OF)}.")
     target = GRAPH_OF[name]
-    backend = graph_backend(bundle.graph(target), name, threads, settings)
+    backend = graph_backend(bundle.graph(target), name, threads, settings, throughput)
     entry = bundle.manifest.graphs[target]
     expected = entry.expected_on.get(name, entry.expected)
     if problem := disagreement(backend, bundle.selftest_frames(), expected):

@@ -40,11 +40,11 @@ def open_session(
 
 class OnnxRuntimeBackend:
     name = "onnxruntime"
-    lanes = 1
 
     def __init__(
-        self, graph: bytes, threads: int | None = None, integer_kernels: bool = True
+        self, graph: bytes, threads: int | None = None, lanes: int = 1, integer_kernels: bool = True
     ) -> None:
+        self.lanes, threads = lanes, (threads or core_count()) // lanes
         self._session = open_session(graph, threads, integer_kernels=integer_kernels)
         self._inputs = [each.name for each in self._session.get_inputs()]
         self.batch = self._session.get_inputs()[0].shape[0]

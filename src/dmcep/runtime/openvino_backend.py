@@ -1,7 +1,6 @@
 """Runs a graph on OpenVINO's CPU kernels."""
 
 import sys
-import threading
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from dmcep.core.errors import require_extra
 from dmcep.core.parallel import core_count
 from dmcep.core.preprocess import Feed
+from dmcep.runtime.lanes import Lanes, Run
 
 INSIDE_SILU = "/inside-silu"
 """Marks the Q/DQ pairs that a graph has only so that ONNX Runtime can run SiLU on integers."""
@@ -25,15 +25,17 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
-class OpenVinoBackend:
+class OpenVinoBackend(Lanes):
     name = "openvino"
-    batch = lanes = 1
+    batch = 1
 
-    def __init__(self, graph: object, threads: int | None = None, profiled: bool = False) -> None:
-        """`graph` is the content of an ONNX file, or an OpenVINO model."""
+    def __init__(
+        self, graph: object, threads: int | None = None, lanes: int = 1, profiled: bool = False
+    ) -> None:
+        """`graph` is the content of an ONNX file, or an OpenVINO model. Lanes share `threads`."""
         core = import_openvino().Core()
         settings = {
-            "PERFORMANCE_HINT": "LATENCY",
+            "NUM_STREAMS": lanes,
             "INFERENCE_NUM_THREADS": threads or core_count(),
             # Left alone it takes bfloat16 where it can, and boxes would differ between machines.
             "INFERENCE_PRECISION_HINT": "f32",
@@ -41,15 +43,19 @@ class OpenVinoBackend:
             "PERF_COUNT": profiled,
         }
         model = _with_whole_silu(core.read_model(graph)) if isinstance(graph, bytes) else graph
-        compiled = core.compile_model(model, "CPU", settings)
-        self._inputs = [port.any_name for port in compiled.inputs]
-        self.request = compiled.create_infer_request()
-        self._in_use = threading.Lock()
+        self._compiled = core.compile_model(model, "CPU", settings)
+        self.requests: list[Any] = []
+        super().__init__(self._runner, lanes)
 
-    def __call__(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
-        with self._in_use:
-            outputs = self.request.infer([feed[name] for name in self._inputs], share_inputs=True)
-        return outputs[0], outputs[1]
+    def _runner(self) -> Run:
+        names = [port.any_name for port in self._compiled.inputs]
+        self.requests.append(request := self._compiled.create_infer_request())
+
+        def run(feed: Feed) -> tuple[np.ndarray, np.ndarray]:
+            outputs = request.infer([feed[name] for name in names], share_inputs=True)
+            return outputs[0], outputs[1]
+
+        return run
 
 
 def _with_whole_silu(model: Any) -> Any:

@@ -2,21 +2,25 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
+from dmcep.core.echoes import Echoes, read_echoes
 from dmcep.core.parallel import batched, ordered_map
 from dmcep.core.preprocess import Frame, prepare, to_feed
 from dmcep.core.spec import InputSpec
 from dmcep.runtime.backend import Backend
-from dmcep.runtime.postprocess import Detections, postprocess
+from dmcep.runtime.postprocess import NMS_IOU, Detections, postprocess
+from dmcep.runtime.strips import detect_strip
 
 DEFAULT_THRESHOLD = 0.25
 T = TypeVar("T")
+R = TypeVar("R")
 Pair = tuple[np.ndarray, np.ndarray | None]
-Prepared = tuple[Frame, tuple[int, ...]]
-"""A frame, and the shape of the image that it came from."""
+Prepared = tuple[Frame | Echoes, tuple[int, ...]]
+"""A frame or a B-scan of any length, and the shape of the image that it came from."""
 
 
 class Pipeline:
@@ -32,7 +36,7 @@ class Pipeline:
 
     def __call__(self, image: np.ndarray, depth: np.ndarray | None = None) -> Detections:
         """Detect in arrays as `cv2.imread(..., IMREAD_UNCHANGED)` returns them."""
-        return self._detect_batch([self.prepare((image, depth))])[0]
+        return self.detect([self.prepare((image, depth))])[0]
 
     def stream(self, pairs: Iterable[Pair]) -> Iterator[Detections]:
         """Detect in many (image, depth) pairs, in order, while later ones are being resized."""
@@ -42,19 +46,29 @@ class Pipeline:
         self, load: Callable[[T], Prepared], items: Iterable[T]
     ) -> Iterator[Detections]:
         """As `stream`, with `load` run on worker threads: it reads an item and calls `prepare`."""
-        batches = batched(ordered_map(load, items), self.backend.batch)
+        return self.in_lanes(self.detect, ordered_map(load, items))
+
+    def in_lanes(self, work: Callable[[list[T]], list[R]], items: Iterable[T]) -> Iterator[R]:
+        """`work` on batches of `items`, as many at once as the backend gains from."""
+        batches, lanes = batched(items, self.backend.batch), self.backend.lanes
         # One more than the lanes, so that none idles while a result is being postprocessed.
-        threads = self.backend.lanes + (self.backend.lanes > 1)
-        return itertools.chain.from_iterable(ordered_map(self._detect_batch, batches, threads))
+        done = ordered_map(work, batches, lanes + 1) if lanes > 1 else map(work, batches)
+        return itertools.chain.from_iterable(done)
 
     def prepare(self, pair: Pair) -> Prepared:
+        if self.spec.instrument:
+            return read_echoes(pair[0], self.spec.instrument), pair[0].shape
         return prepare(self.spec, *pair), pair[0].shape
 
-    def _detect_batch(self, batch: list[Prepared]) -> list[Detections]:
-        found = self.detect_prepared([frame for frame, _ in batch])
+    def detect(self, batch: list[Prepared]) -> list[Detections]:
+        """In each image's own pixels, for at most `backend.batch` of them."""
+        if strips := [each for each, _ in batch if isinstance(each, Echoes)]:
+            return [self._detect_strip(each) for each in strips]
+        frames = [each for each, _ in batch if isinstance(each, Frame)]
+        results = zip(self.detect_prepared(frames), frames, batch, strict=True)
         return [
-            each.scaled(shape[1] / self.spec.width, shape[0] / self.spec.height)
-            for each, (_, shape) in zip(found, batch, strict=True)
+            replace(found, boxes=frame.to_fractions(found.boxes)).scaled(shape[1], shape[0])
+            for found, frame, (_, shape) in results
         ]
 
     def detect_prepared(
@@ -64,11 +78,24 @@ class Pipeline:
 
         A `floor` takes the place of every class's threshold.
         """
-        return self.finish(self.backend(to_feed(frames)), floor)
+        found = self.finish(self.backend(to_feed(frames)), floor)
+        return [
+            replace(each, boxes=each.boxes.clip(*frame.bounds)) if frame.window else each
+            for each, frame in zip(found, frames, strict=True)
+        ]
 
     def finish(
         self, outputs: tuple[np.ndarray, np.ndarray], floor: float | None = None
     ) -> list[Detections]:
         thresholds = self.thresholds if floor is None else np.minimum(self.thresholds, floor)
-        size = (self.spec.width, self.spec.height)
-        return [postprocess(b, s, thresholds, size) for b, s in zip(*outputs, strict=True)]
+        size, way = (self.spec.width, self.spec.height), self.spec.conventions
+        iou = way.nms_iou if way else NMS_IOU
+        return [postprocess(b, s, thresholds, size, iou) for b, s in zip(*outputs, strict=True)]
+
+    def _detect_strip(self, echoes: Echoes) -> Detections:
+        def detect(tiles: Iterable[Frame]) -> Iterator[Detections]:
+            if self.spec.instrument and echoes.width > 4 * self.spec.instrument.width:
+                return self.in_lanes(self.detect_prepared, tiles)
+            return (self.detect_prepared([tile])[0] for tile in tiles)
+
+        return detect_strip(echoes, self.spec, self.names, detect)

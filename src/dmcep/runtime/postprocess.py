@@ -19,16 +19,27 @@ class Detections:
     classes: np.ndarray
     capped: bool = False
     """Every candidate of the network passed its threshold, so there may be more objects."""
+    zones: tuple[str, ...] = ()
+    """In a B-scan: head, web or base."""
+    sides: tuple[str | None, ...] = ()
+    """In a B-scan: where a bolt hole's crack lies, if its echoes tell."""
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def notes(self, index: int) -> dict[str, str | None]:
+        return {"zone": self.zones[index], "side": self.sides[index]} if self.zones else {}
 
     def scaled(self, x: float, y: float) -> "Detections":
         return replace(self, boxes=self.boxes * np.array([x, y, x, y], np.float32))
 
 
 def postprocess(
-    boxes: np.ndarray, scores: np.ndarray, thresholds: np.ndarray, size: tuple[int, int]
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    thresholds: np.ndarray,
+    size: tuple[int, int],
+    nms_iou: float = NMS_IOU,
 ) -> Detections:
     """One frame's candidates as detections inside `size` (width, height)."""
     if not np.isfinite(scores.sum() + boxes.sum()):
@@ -38,6 +49,6 @@ def postprocess(
     rows, classes = np.nonzero(passed)
     boxes, scores = boxes[rows].clip(0, np.array(size * 2, np.float32)), scores[rows, classes]
     corner_and_size = np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1)
-    kept = cv2.dnn.NMSBoxesBatched(corner_and_size, scores, classes, 0, NMS_IOU)  # type: ignore
+    kept = cv2.dnn.NMSBoxesBatched(corner_and_size, scores, classes, 0, nms_iou)  # type: ignore
     keep = np.asarray(kept, np.int64)
     return Detections(boxes[keep], scores[keep], classes[keep], bool(passed[-1].any()))

@@ -1,16 +1,16 @@
 """A profile: the time of each module on one device, which `compress --costs` prunes for."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from dmcep.core.config import check_format, parse
+from dmcep.core.config import parse, read_json
 from dmcep.core.errors import DmcepError
 from dmcep.core.spec import Precision
 
 FORMAT = 1
-MODULES = ("backbones", "dwmff", "smcfa", "neck", "head")
+IMPORTED = "imported"
+MODULES = ("backbones", "dwmff", "smcfa", "neck", "head", IMPORTED)
 OTHER = "decoding and other"
 
 
@@ -37,11 +37,7 @@ def module_of(layer: str) -> str:
 
 def read_profile(path: Path, checkpoint_sha256: str) -> Profile:
     """The profile in `path`, which must be of that checkpoint before any compression."""
-    try:
-        content = json.loads(path.read_bytes())
-        check_format(content["format"], FORMAT, path)
-    except (ValueError, KeyError, TypeError) as error:
-        raise DmcepError(f"{path} is not a profile. Write one with `dmcep profile`.") from error
+    content = read_json(path, FORMAT, "is not a profile. Write one with `dmcep profile`.")
     profile = parse(Profile, content, path)
     if profile.provenance.get("checkpoint") != checkpoint_sha256 or "steps" in profile.provenance:
         raise DmcepError(

@@ -5,7 +5,7 @@ from dmcep.core.preprocess import to_feed
 from dmcep.runtime.audit import engine_layers, onnxruntime_layers, openvino_layers
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import GRAPH_OF, SIMULATED, default_backend, device_of, open_backend
-from dmcep.runtime.profile import FORMAT, MODULES, OTHER, Profile
+from dmcep.runtime.profile import FORMAT, IMPORTED, MODULES, OTHER, Profile
 from dmcep.runtime.tensorrt_backend import TensorRtBackend
 
 
@@ -29,7 +29,10 @@ def profile_bundle(bundle: Bundle, name: str | None = None) -> Profile:
         bundle.manifest.provenance,
         {
             module: sum(layer.ms for layer in layers if layer.module == module) / graph.batch
-            for module in (*MODULES, OTHER)
+            for module in (
+                *([IMPORTED] if bundle.manifest.input.conventions else MODULES[:-1]),
+                OTHER,
+            )
         },
         tuple(conv for conv in in_float if conv not in graph.float_layers),
         {layer.name: layer.ms / graph.batch for layer in layers if layer.reformat},

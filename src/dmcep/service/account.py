@@ -11,11 +11,12 @@ import numpy as np
 
 from dmcep.core.config import parse
 from dmcep.service.findings import Sightings, findings
-from dmcep.service.gaps import gaps, metres
+from dmcep.service.gaps import blind_gaps, gaps, metres
 from dmcep.service.position import Places, place_frames
 from dmcep.service.position_log import read_position_log
 from dmcep.service.settings import PositionSettings, RunSettings
 from dmcep.service.store import FILE, reading
+from dmcep.service.strips import LOST_COUPLING
 
 OUT_OF_REGISTER = "gray and depth are out of register"
 _ALARMING_OFFSET, _SPOILING_OFFSET = 0.002, 0.01
@@ -34,7 +35,12 @@ def account(
         frames = db.execute("SELECT * FROM frames ORDER BY id").fetchall()
         names = [row["name"] for row in frames]
         places = _places(db, frames, position or settings.position, position is not None)
-        ahead = (position or settings.position).ahead
+        strips = any(row["length_m"] for row in frames)
+        ahead = "right" if strips else (position or settings.position).ahead
+        rows = {row["id"]: index for index, row in enumerate(frames) if row["fate"] == "inspected"}
+        blind = [
+            (rows[x[0]], x[1], x[2]) for x in db.execute("SELECT * FROM blind") if x[0] in rows
+        ]
         found = _findings(db, frames, places, ahead, settings) if with_findings else {}
         alarms = [dict(row) for row in db.execute("SELECT * FROM alarms ORDER BY first_s")]
         telemetry = db.execute("SELECT * FROM telemetry ORDER BY rowid DESC LIMIT 1").fetchone()
@@ -44,7 +50,9 @@ def account(
     for row in spoilt:
         fates[row], causes[row] = "unjudged", OUT_OF_REGISTER
     counts = Counter(fates)
-    known_m = places.chainage_m[np.isfinite(places.chainage_m)]
+    ends_m = places.along(np.arange(len(frames)), np.array([0, 1]))
+    known_m = ends_m[np.isfinite(ends_m)]
+    missing = [*gaps(names, causes, places), *blind_gaps(names, blind, places, LOST_COUPLING)]
     return {
         "frames": {
             "offered": len(frames),
@@ -54,12 +62,12 @@ def account(
         },
         "position": {
             "method": places.method,
-            "from_m": metres(known_m.min() - abs(places.length_m) / 2) if known_m.size else None,
-            "to_m": metres(known_m.max() + abs(places.length_m) / 2) if known_m.size else None,
+            "from_m": metres(known_m.min()) if known_m.size else None,
+            "to_m": metres(known_m.max()) if known_m.size else None,
             "last_number": places.numbers.max(initial=0),
         },
         **found,
-        "gaps": list(gaps(names, causes, places)),
+        "gaps": sorted(missing, key=lambda gap: gap["first_number"]),
         "alarms": [
             *alarms,
             *_frame_alarms(frames, causes, offset_px),
@@ -82,9 +90,11 @@ def _places(
     kind, log = rows[0]["kind"] if rows else None, [(x["key"], x["metres"]) for x in rows]
     if reread and settings.log:
         kind, log = read_position_log(Path(settings.log))
-    times_s = np.array([row["time_s"] for row in frames], float)
+    times_s, strips_m = (
+        np.array([x[key] for x in frames], float) for key in ("time_s", "length_m")
+    )
     names = [row["name"] for row in frames]
-    return place_frames(names, times_s, settings, kind if log else None, np.array(log))
+    return place_frames(names, times_s, settings, kind if log else None, np.array(log), strips_m)
 
 
 def _findings(
@@ -114,6 +124,7 @@ def _findings(
                 "box": list(row[3:7]),
                 "sightings": count,
                 "evidence": row["evidence"],
+                **({"zone": row["zone"], "side": row["side"]} if row["zone"] else {}),
             }
         )
     return {"findings": listed, "sound": dict(sound)}
@@ -163,7 +174,12 @@ def _frame_alarms(
 
 def _position_alarms(places: Places, settings: PositionSettings) -> list[dict[str, Any]]:
     unplaced = int(np.isnan(places.chainage_m).sum())
-    if not unplaced or not (settings.log or settings.metres_per_frame):
+    if not unplaced or (not places.length_m.any() and not settings.log):
         return []
-    cause = "the log does not cover them" if settings.log else "the camera began counting again"
+    cause = (
+        "the camera began counting again"
+        if settings.metres_per_frame
+        else "an earlier strip of unknown length was lost"
+    )
+    cause = "the log does not cover them" if settings.log else cause
     return [{"kind": "position", "message": f"{unplaced} frames have no chainage: {cause}."}]

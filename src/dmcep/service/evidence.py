@@ -2,13 +2,10 @@
 
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from dmcep.core.files import sha256
-from dmcep.core.pictures import close_ups
-from dmcep.runtime.pipeline import Pair
 
 FOLDER = "evidence"
 STEM = re.compile(rf"{FOLDER}/[0-9a-f]{{2}}/[0-9a-f]+")
@@ -19,7 +16,7 @@ class Evidence:
     def __init__(self, run: Path, floor_mb: int) -> None:
         self.run, self.floor_mb = run, floor_mb
 
-    def keep(self, key: str, pair: Pair, box: np.ndarray) -> str | None:
+    def keep(self, key: str, pictures: Callable[[], list[bytes]]) -> str | None:
         """The stem of the files, or None if there is no room. A restart writes the same files."""
         if shutil.disk_usage(self.run).free < self.floor_mb * 1e6:
             return None
@@ -27,7 +24,7 @@ class Evidence:
         stem = f"{FOLDER}/{digest[:2]}/{digest[2:18]}"
         try:
             (self.run / stem).parent.mkdir(parents=True, exist_ok=True)
-            for stream, picture in zip(STREAMS, close_ups(*pair, box), strict=False):
+            for stream, picture in zip(STREAMS, pictures(), strict=False):
                 picture_path(self.run, stem, stream).write_bytes(picture)
         except OSError:
             return None

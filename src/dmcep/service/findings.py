@@ -27,8 +27,8 @@ def findings(seen: Sightings, places: Places, ahead: str) -> Iterator[tuple[int,
     """For each object: its best sighting's row, its chainage, and how many frames showed it."""
     axis, sign = _ALONG[ahead]
     along, across = seen.boxes[:, axis::2], seen.boxes[:, 1 - axis :: 2].tolist()
-    span_m = np.sort(places.chainage_m[seen.frames, None] + sign * places.length_m * (along - 0.5))
-    whole = (along[:, 0] > _EDGE) & (along[:, 1] < 1 - _EDGE)
+    span_m = np.sort(places.along(seen.frames, 0.5 + sign * (along - 0.5)))
+    whole = (np.abs(along[:, 0]) > _EDGE) & (along[:, 1] < 1 - _EDGE)
     merit, middle_m = (whole + seen.scores).tolist(), span_m.mean(1).tolist()
     spans, frames = span_m.tolist(), seen.frames.tolist()
 

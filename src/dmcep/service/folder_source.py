@@ -12,9 +12,16 @@ from pathlib import Path
 import numpy as np
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.images import DEPTH_SUFFIXES, files_by_stem, read_pixels
+from dmcep.core.images import (
+    DEPTH_SUFFIXES,
+    files_by_stem,
+    in_number_order,
+    names_in,
+    read_pixels,
+    unmarked,
+)
 from dmcep.core.spec import Stream
-from dmcep.data.dataset import partner_folder
+from dmcep.data.sample import partner_folder
 from dmcep.runtime.pipeline import Pair
 from dmcep.service.frames import MissedError, Offer
 from dmcep.service.pairing import Pairer, Slot
@@ -47,7 +54,7 @@ class FolderSource:
         for folder in self.folders.values():
             if not folder.is_dir():
                 raise DmcepError(f"{folder} is not a folder. A source holds images/ and depth/.")
-        if not follow and not any(_is_frame(name) for name in _names(images)):
+        if not follow and not any(_is_frame(name) for name in names_in(images)):
             raise DmcepError(f"{images} holds no images. Give the folder that holds the frames.")
         for folder in () if follow else self.folders.values():
             files_by_stem(folder, _SUFFIXES)  # Two files of one stem are refused.
@@ -104,8 +111,8 @@ class FolderSource:
         return Pairer(len(self.folders), within_s, patience_s, _MOST_WAITING)
 
     def _scan(self) -> list[Arrival]:
-        found = [(k, x) for k, path in self.folders.items() for x in _names(path) if _is_frame(x)]
-        return sorted(found, key=lambda arrival: _in_number_order(_stem(arrival[1])))
+        found = [(k, x) for k, path in self.folders.items() for x in names_in(path) if _is_frame(x)]
+        return sorted(found, key=lambda arrival: in_number_order(_stem(arrival[1])))
 
     def _key(self, name: str) -> str | float:
         number = re.search(r"\d+(\.\d+)?(?=\D*$)", _stem(name))
@@ -116,7 +123,9 @@ class FolderSource:
         paths = {stream: self.folders[stream] / name for stream, name in slot.parts.items()}
         first = paths.get("image") or paths["depth"]
         # SQLite takes only valid text, and a file name may be any bytes.
-        name = os.fsencode(first.stem).decode(errors="backslashreplace")
+        name = os.fsencode(first.stem if "image" in paths else _stem(first.name)).decode(
+            errors="backslashreplace"
+        )
         time_s = None if isinstance(slot.key, str) else slot.key
         return Offer(name, time_s, partial(self._load, paths), partial(_stamp, first))
 
@@ -158,10 +167,6 @@ class FolderSource:
         return content.view(kind).reshape(height, width)
 
 
-def _names(folder: Path) -> list[str]:
-    return os.listdir(folder)  # noqa: PTH208  A Path for each of 100,000 files costs seconds.
-
-
 def _is_frame(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES) and not name.startswith(".")
 
@@ -171,12 +176,7 @@ def _is_link(path: Path) -> bool:
 
 
 def _stem(name: str) -> str:
-    return name.rpartition(".")[0]
-
-
-def _in_number_order(stem: str) -> str:
-    """Frame 9 comes before frame 10."""
-    return re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(24), stem)
+    return unmarked(name.rpartition(".")[0])
 
 
 def _stamp(path: Path) -> str:

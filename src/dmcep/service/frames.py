@@ -48,6 +48,8 @@ class Sighting:
     """In fractions of the frame."""
     evidence: str | None
     """The stem of its close-ups, from the run's folder."""
+    zone: str | None = None
+    side: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,7 @@ class Outcome:
     offset_px: tuple[float, float] | None = None
     width_px: int | None = None
     sightings: tuple[Sighting, ...] = ()
+    length_m: float | None = None
+    """The rail that a B-scan shows."""
+    blind: tuple[tuple[float, float], ...] = ()
+    """Its stretches without coupling, in fractions of its width."""

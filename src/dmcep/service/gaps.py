@@ -19,7 +19,7 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
     """
     order = np.argsort(places.numbers, kind="stable").tolist()
     numbers, middle_m = places.numbers.tolist(), places.chainage_m.tolist()
-    half_m, sign = places.length_m / 2, np.sign(places.length_m)
+    half_m = (places.length_m / 2).tolist()
     before: int | None = None
     missed: list[int] = []
     for after in [*order, None]:
@@ -29,9 +29,9 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
         ends = [row for row in (before, *missed, after) if row is not None]
         if ends:
             first, last = ends[0], ends[-1]
-            from_m = middle_m[first] + (-half_m if before is None else half_m)
-            to_m = middle_m[last] + (half_m if after is None else -half_m)
-            bare_m = sign * (to_m - from_m)
+            from_m = middle_m[first] + half_m[first] * (-1 if before is None else 1)
+            to_m = middle_m[last] + half_m[last] * (1 if after is None else -1)
+            bare_m = np.sign(half_m[first]) * (to_m - from_m)
             absent = round(numbers[last] - numbers[first]) + 1 - len(ends)
             if missed or absent > 0 or (len(ends) > 1 and bare_m > _SEAM_M):
                 counts = Counter(str(causes[row]) for row in missed) + Counter({NEVER_CAME: absent})
@@ -46,6 +46,29 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
                     "causes": dict(counts) or {"the frames do not meet": 0},
                 }
         before, missed = after, []
+
+
+def blind_gaps(
+    names: Sequence[str], spans: Sequence[tuple[int, float, float]], places: Places, cause: str
+) -> Iterator[dict]:
+    """Stretches within inspected frames, given as a frame's index and fractions of its length."""
+    joined: list[tuple[int, float, int, float]] = []
+    for row, start, end in sorted(spans, key=lambda span: (places.numbers[span[0]], span[1])):
+        goes_on = joined and start <= 0 and joined[-1][3] >= 1
+        goes_on = goes_on and places.numbers[joined[-1][2]] == places.numbers[row] - 1
+        joined.append((*(joined.pop()[:2] if goes_on else (row, start)), row, end))
+    for first, start, last, end in joined:
+        from_m, to_m = places.along(np.array([first, last]), np.array([[start], [end]]))[:, 0]
+        yield {
+            "first_frame": names[first],
+            "last_frame": names[last],
+            "first_number": float(places.numbers[first]),
+            "frames": 0,
+            "from_m": metres(from_m),
+            "to_m": metres(to_m),
+            "length_m": metres(abs(to_m - from_m)),
+            "causes": {cause: 0},
+        }
 
 
 def metres(value: Any) -> float | None:

@@ -13,6 +13,10 @@ _WHITE, _MOST_WHITE, _MOST_HOLES = 250, 0.5, 0.5
 
 
 def ailment(frame: Frame) -> str | None:
+    if frame.window:  # A letterbox's border says nothing of the camera.
+        x1, y1, x2, y2 = map(int, frame.window)
+        depth = None if frame.depth is None else frame.depth[y1:y2, x1:x2]
+        frame = Frame(frame.image[y1:y2, x1:x2], depth)
     coarse = frame.image[::4, ::4]
     if np.count_nonzero(coarse >= _WHITE) > _MOST_WHITE * coarse.size:
         return "the camera is saturated"
@@ -23,7 +27,7 @@ def ailment(frame: Frame) -> str | None:
         relief = frame.depth[::4, ::4]
         if np.isnan(relief).mean() > _MOST_HOLES:
             return "depth is mostly holes"
-        if not np.nanmax(np.abs(relief)) > 1e-4:
+        if not np.nanmax(relief) - np.nanmin(relief) > 1e-4:
             return "depth is flat"
     return None
 

@@ -1,17 +1,26 @@
 """All that is done to one frame. It runs on worker threads, and always ends in a fate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from dmcep.core.preprocess import StreamError, prepare
-from dmcep.runtime.pipeline import Pair, Pipeline
+from dmcep.core.depth import as_depth
+from dmcep.core.errors import StreamError
+from dmcep.core.instrument import Instrument
+from dmcep.core.pictures import close_ups
+from dmcep.core.preprocess import prepare
+from dmcep.runtime.pipeline import Pipeline
 from dmcep.runtime.postprocess import Detections
 from dmcep.service import health
 from dmcep.service.evidence import Evidence
 from dmcep.service.frames import MissedError, Offer, Outcome, Sighting
 from dmcep.service.registration import measure_offset, shifted
 from dmcep.service.settings import RunSettings
+from dmcep.service.strips import LOST_COUPLING, Strip
+
+_CAPPED = "more objects than the network reports"
 
 
 @dataclass(frozen=True)
@@ -20,9 +29,11 @@ class Inspector:
     evidence: Evidence
     settings: RunSettings
 
-    def __call__(self, offer: Offer, check_register: bool) -> Outcome:
+    def __call__(self, offer: Offer, previous: Offer | None, check_register: bool) -> Outcome:
         try:
-            return self._inspect(offer, check_register)
+            if self.detector.spec.instrument:
+                return self._strip(offer, previous, self.detector.spec.instrument)
+            return self._pair(offer, check_register)
         except MissedError as error:
             return Outcome(offer.name, offer.time_s, error.fate, str(error))
         except StreamError as error:
@@ -30,15 +41,19 @@ class Inspector:
         except Exception as error:  # Each runtime has errors of its own.
             return Outcome(offer.name, offer.time_s, "failed", f"{type(error).__name__}: {error}")
 
-    def _inspect(self, offer: Offer, check_register: bool) -> Outcome:
+    def _pair(self, offer: Offer, check_register: bool) -> Outcome:
         image, depth = offer.load()
         stamp = offer.stamp()
         if depth is not None and any(shift := self.settings.source.depth_shift_px):
-            depth = shifted(depth, shift, image.shape[1])
+            depth = shifted(as_depth(depth), shift, image.shape[1])
         frame = prepare(self.detector.spec, image, depth)
-        (found,) = self.detector.detect_prepared([frame])
-        ailment = health.ailment(frame) or ("more objects than the network reports" * found.capped)
-        measurable = check_register and depth is not None and not ailment
+        (found,) = self.detector.detect([(frame, image.shape)])
+        ailment = health.ailment(frame) or _CAPPED * found.capped
+        measurable = check_register and not ailment
+
+        def pictures(box: np.ndarray) -> list[bytes]:
+            return close_ups(image, depth, box / (image.shape[1::-1] * 2))
+
         return Outcome(
             offer.name,
             offer.time_s,
@@ -48,15 +63,44 @@ class Inspector:
             health.signatures(frame),
             measure_offset(image, depth) if measurable and depth is not None else None,
             image.shape[1],
-            self._sightings(f"{offer.name} {stamp}", (image, depth), found),
+            self._sightings(f"{offer.name} {stamp}", found, image.shape, pictures),
         )
 
-    def _sightings(self, key: str, pair: Pair, found: Detections) -> tuple[Sighting, ...]:
-        spec, sightings = self.detector.spec, []
-        boxes = found.boxes / np.array([spec.width, spec.height] * 2)
-        for box, score, kind in zip(boxes, found.scores.tolist(), found.classes, strict=True):
-            name, rounded = self.detector.names[kind], tuple(box.round(4).tolist())
+    def _strip(self, offer: Offer, previous: Offer | None, instrument: Instrument) -> Outcome:
+        strip, stamp = (
+            Strip(offer.load()[0], previous.load if previous else None, instrument),
+            offer.stamp(),
+        )
+        found, silent, width = strip.detect(self.detector), strip.uncoupled(), strip.width
+        mostly_silent = 2 * sum(end - max(start, 0) for start, end in silent) > width
+        ailment = LOST_COUPLING * mostly_silent or _CAPPED * found.capped
+        shape = instrument.height, width
+        return Outcome(
+            offer.name,
+            offer.time_s,
+            "unjudged" if ailment else "inspected",
+            ailment,
+            stamp,
+            width_px=width,
+            sightings=self._sightings(f"{offer.name} {stamp}", found, shape, strip.close_up),
+            length_m=width * instrument.mm_per_px / 1000,
+            blind=tuple((start / width, end / width) for start, end in silent),
+        )
+
+    def _sightings(
+        self,
+        key: str,
+        found: Detections,
+        shape: tuple[int, ...],
+        pictures: Callable[[np.ndarray], list[bytes]],
+    ) -> tuple[Sighting, ...]:
+        sightings, digits = [], max(len(str(shape[1])), 4)
+        for index, (box, score) in enumerate(zip(found.boxes, found.scores.tolist(), strict=True)):
+            name = self.detector.names[found.classes[index]]
+            fractions = tuple((box / (shape[1::-1] * 2)).round(digits).tolist())
             listed = name not in self.settings.sound
-            stem = self.evidence.keep(f"{key} {rounded}", pair, box) if listed else None
-            sightings.append(Sighting(name, round(score, 4), rounded, stem))
+            stem = (
+                self.evidence.keep(f"{key} {fractions}", partial(pictures, box)) if listed else None
+            )
+            sightings.append(Sighting(name, round(score, 4), fractions, stem, **found.notes(index)))
         return tuple(sightings)

@@ -19,9 +19,13 @@ class Places:
     """Each frame's count from the first, in which a frame that never came leaves a hole."""
     chainage_m: np.ndarray
     """At each frame's middle. NaN where it is not known."""
-    length_m: float
-    """The track in one frame. Negative if chainage falls as the car travels."""
+    length_m: np.ndarray
+    """The track in each frame. Negative if chainage falls as the car travels."""
     method: str
+
+    def along(self, frames: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+        """The chainage of points in `frames`: a row of `fractions` for each, as the car travels."""
+        return self.chainage_m[frames, None] + self.length_m[frames, None] * (fractions - 0.5)
 
 
 def place_frames(
@@ -30,7 +34,9 @@ def place_frames(
     settings: PositionSettings,
     log_kind: str | None,
     log: np.ndarray,
+    strips_m: np.ndarray,
 ) -> Places:
+    """`strips_m` is the length of each frame that is a B-scan, and otherwise NaN."""
     counters, trusted = _counters(names)
     counted = counters is not None and _steps_by_one(counters[:trusted])
     numbers = np.arange(len(names), dtype=float)
@@ -38,15 +44,23 @@ def place_frames(
         numbers[:trusted] = counters[:trusted] - counters[:trusted].min()
         numbers[trusted:] += numbers[:trusted].max() + 1 - trusted
     sign = 1 if settings.direction == "increasing" else -1
+    each = np.full(len(names), float(sign))
+    if np.isfinite(strips_m).any():
+        middle_m, lengths_m = _end_to_end(numbers, strips_m)
+        middle_m[trusted:] = np.nan
+        method = "B-scans are placed end to end, by their widths."
+        return Places(numbers, settings.start_m + sign * middle_m, sign * lengths_m, method)
     if settings.metres_per_frame:
         chainage_m = settings.start_m + sign * settings.metres_per_frame * numbers
         chainage_m[trusted:] = np.nan
         how = "the counter in their names" if counted else "their order, as names are no counter"
         length_m = settings.frame_length_m or settings.metres_per_frame
-        return Places(numbers, chainage_m, sign * length_m, f"Frames are placed by {how}.")
+        return Places(numbers, chainage_m, each * length_m, f"Frames are placed by {how}.")
     if not log_kind or not settings.frame_length_m:
         unknown = np.full(len(names), np.nan)
-        return Places(numbers, unknown, 0, "No position is known, so frames are named instead.")
+        return Places(
+            numbers, unknown, 0 * each, "No position is known, so frames are named instead."
+        )
     keys = times_s
     if log_kind.startswith("frame"):
         keys = (numbers if counters is None else counters).astype(float)
@@ -57,7 +71,20 @@ def place_frames(
     else:  # A distance counts from the first frame, or from the log's start if that is later.
         first = metres[0] if np.isfinite(metres[:1]).any() else log[0, 1]
         metres = settings.start_m + sign * (metres - first)
-    return Places(numbers, metres, sign * settings.frame_length_m, "Frames are placed by the log.")
+    lengths_m = np.full(len(names), sign * settings.frame_length_m)
+    return Places(numbers, metres, lengths_m, "Frames are placed by the log.")
+
+
+def _end_to_end(numbers: np.ndarray, lengths_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each strip's middle and length. A lost one is as long as the rest, if those are all alike."""
+    order = np.argsort(numbers, kind="stable")
+    known = lengths_m[order][np.isfinite(lengths_m[order])]
+    whole = known[: max(len(known) - 1, 1)]  # A recording's last file is often shorter.
+    usual = whole[0] if not np.ptp(whole) else np.nan
+    lengths_m = np.where(np.isfinite(lengths_m), lengths_m, usual)
+    absent = np.diff(numbers[order], prepend=numbers.min() - 1) - 1
+    ends = np.cumsum(lengths_m[order] + np.where(absent > 0, absent * usual, 0))
+    return ends[np.argsort(order)] - lengths_m / 2, lengths_m
 
 
 def _counters(names: Sequence[str]) -> tuple[np.ndarray | None, int]:

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from dmcep.core.preprocess import resize_depth
+from dmcep.core.depth import resize_depth
+from dmcep.core.pixels import by_area, eight_bit
 
 _LONG_SIDE = 768
 _REACH = 0.04
@@ -20,7 +21,7 @@ def measure_offset(image: np.ndarray, depth: np.ndarray) -> tuple[float, float] 
     """
     scale = min(_LONG_SIDE / max(image.shape[:2]), 1)
     size = round(image.shape[1] * scale), round(image.shape[0] * scale)
-    gray = np.atleast_3d(cv2.resize(image, size, interpolation=cv2.INTER_AREA))[..., :3].mean(2)
+    gray = np.atleast_3d(by_area(eight_bit(image), size))[..., :3].mean(2, dtype=np.float32)
     reach = max(round(_REACH * max(size)), 3)
     lines = _detail(np.log1p(gray).astype(np.float32))[reach:-reach, reach:-reach]
     walls = _detail(_flatness(resize_depth(depth, size)))

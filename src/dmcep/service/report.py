@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from dmcep.core.chart import COLOURS, RED, Axis, Chart
-from dmcep.core.errors import DmcepError
 from dmcep.core.page import heading, html_table, page, paragraphs
 from dmcep.core.table import Table
 from dmcep.service.evidence import FOLDER, STEM, STREAMS, picture_path
@@ -93,20 +92,15 @@ def gap_table(gaps: list[dict[str, Any]], most: int) -> Table:
     return Table(title, ("frames", "from, m", "to, m", "length, m", "why"), rows, (0, 4))
 
 
-def check_csv_replaceable(path: Path) -> None:
-    """The position log is a CSV too, and often lies in the same folder."""
-    if path.exists() and path.stat().st_size and _COLUMNS.encode() not in path.read_bytes()[:100]:
-        raise DmcepError(f"{path} is not a list of findings, and stays. Choose another name.")
-
-
 def findings_csv(account: dict[str, Any]) -> bytes:
     file = io.StringIO()
     writer = csv.writer(file)
-    writer.writerow(_COLUMNS.split(","))
+    notes = [key for key in ("zone", "side") if any(key in x for x in account["findings"])]
+    writer.writerow([*_COLUMNS.split(","), *notes])
     writer.writerows(
         (
             *(x["chainage_m"], _inert(x["name"]), x["score"], _inert(x["frame"]), x["sightings"]),
-            *(*x["box"], x["evidence"]),
+            *(*x["box"], x["evidence"], *(x.get(key) for key in notes)),
         )
         for x in account["findings"]
     )
@@ -152,6 +146,8 @@ def _findings_section(run: Path, found: list[dict[str, Any]]) -> str:
         at = "" if each["chainage_m"] is None else f"{each['chainage_m']:.2f} m, "
         pictures = _pictures(run, each["evidence"], index in embedded)
         lost = ", no picture kept" * (not pictures)
+        at += f"in the {each['zone']}, " if "zone" in each else ""
+        at += f"{each['side']} crack, " if each.get("side") else ""
         caption = f"{at}frame {each['frame']}, score {each['score']:.2f}{lost}"
         rows.append((each["name"], caption, pictures))
     options = "".join(

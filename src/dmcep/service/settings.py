@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dmcep.core.config import check_range, load_settings
+from dmcep.core.instrument import PACKAGED
 from dmcep.data.synth.track import NAMES
+
+NO_ADVANCE = "the position needs `metres_per_frame` or a `log`. Add one."
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class SourceSettings:
 @dataclass(frozen=True)
 class PositionSettings:
     start_m: float = 0.0
-    """The chainage at the middle of the first frame."""
+    """The chainage at the middle of the first frame, or at the left edge of the first B-scan."""
     direction: Literal["increasing", "decreasing"] = "increasing"
     metres_per_frame: float | None = None
     log: str | None = None
@@ -53,8 +56,8 @@ class PositionSettings:
             raise ValueError("`log` and `metres_per_frame` both give the position. Keep one.")
         if self.log and not self.frame_length_m:
             raise ValueError("`log` needs `frame_length_m`, the track that one frame shows.")
-        if not (self.log or self.metres_per_frame) and (self.start_m or self.frame_length_m):
-            raise ValueError("the position needs `metres_per_frame` or a `log`. Add one.")
+        if not (self.log or self.metres_per_frame) and self.frame_length_m:
+            raise ValueError(NO_ADVANCE)
 
 
 @dataclass(frozen=True)
@@ -65,14 +68,18 @@ class RunSettings:
     """Classes that are counted, and not listed."""
     disk_floor_mb: int = 500
     """With less free space, no more evidence images are kept."""
+    instrument: str | None = None
+    """For B-scans in other colours than the model's: their profile."""
 
     def __post_init__(self) -> None:
         check_range(self, 0, math.inf, "disk_floor_mb")
 
 
 def load_run_settings(path: Path | None) -> RunSettings:
-    """A relative `position.log` counts from the file's own folder."""
+    """A relative `position.log` or `instrument` counts from the file's own folder."""
     settings = load_settings(RunSettings, path)
+    if path and settings.instrument and settings.instrument != PACKAGED:
+        settings = replace(settings, instrument=str(path.parent / settings.instrument))
     if not path or not settings.position.log:
         return settings
     log = (path.parent / settings.position.log).resolve()

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ from dmcep.core.config import check_format
 from dmcep.core.errors import DmcepError
 from dmcep.service.frames import Offer, Outcome
 
-FORMAT = 1
+FORMAT = 2
 FILE = "run.sqlite"
 FROZEN = "the camera is frozen", "depth is frozen"
-_SCHEMA = f"""
+_SCHEMA = """
 BEGIN;
 CREATE TABLE sessions (
     id INTEGER PRIMARY KEY, started_s REAL NOT NULL, source TEXT NOT NULL, bundle TEXT NOT NULL,
@@ -34,7 +34,16 @@ CREATE TABLE alarms (
     count INTEGER NOT NULL);
 CREATE TABLE telemetry (
     time_s REAL NOT NULL, session INTEGER NOT NULL, fps REAL NOT NULL, board TEXT);
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+_TO_FORMAT_2 = """
+BEGIN;
+ALTER TABLE frames ADD COLUMN length_m REAL;
+ALTER TABLE sightings ADD COLUMN zone TEXT;
+ALTER TABLE sightings ADD COLUMN side TEXT;
+CREATE TABLE blind (frame INTEGER NOT NULL, x1 REAL NOT NULL, x2 REAL NOT NULL);
+PRAGMA user_version = 2;
 COMMIT;
 """
 
@@ -48,7 +57,7 @@ class Store:
         self.db.execute("PRAGMA synchronous = FULL")
         if not self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
             self.db.executescript(_SCHEMA)
-        _check_version(self.db, run)
+        _upgrade(self.db, run)
         self.session = 0
 
     def begin_session(self, facts: Mapping[str, str], listed: Iterable[str]) -> None:
@@ -91,15 +100,18 @@ class Store:
             sightings = () if frozen == FROZEN[0] else sightings  # They show other track.
         offset = outcome.offset_px or (None, None)
         row = self.db.execute(
-            "INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(row, outcome.name, outcome.stamp, self.session, fate, _text(detail)),
-                *(outcome.time_s, *outcome.signatures, *offset, outcome.width_px),
+                *(outcome.time_s, *outcome.signatures, *offset, outcome.width_px, outcome.length_m),
             ),
         ).lastrowid
         self.db.executemany(
-            "INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            ((row, each.name, each.score, *each.box, each.evidence) for each in sightings),
+            "INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            ((row, x.name, x.score, *x.box, x.evidence, x.zone, x.side) for x in sightings),
+        )
+        self.db.executemany(
+            "INSERT INTO blind VALUES (?, ?, ?)", ((row, *x) for x in outcome.blind)
         )
 
     def alarm(self, kind: str, message: str) -> None:
@@ -137,10 +149,14 @@ def reading(run: Path) -> Iterator[sqlite3.Connection]:
     """One consistent view of a run, also while it is being written."""
     if not (run / FILE).is_file():
         raise DmcepError(f"{run} has no {FILE}. Give the --out folder of `dmcep run`.")
-    with explained(run), closing(sqlite3.connect(run / FILE)) as db:
+    with explained(run), ExitStack() as stack:
+        db = stack.enter_context(closing(sqlite3.connect(run / FILE)))
+        if _version(db, run) < FORMAT:  # An older dmcep may be writing it, so only a copy changes.
+            stored, db = db, stack.enter_context(closing(sqlite3.connect(":memory:")))
+            stored.backup(db)
+            _upgrade(db, run)
         db.row_factory = sqlite3.Row
         db.execute("BEGIN")
-        _check_version(db, run)
         yield db
 
 
@@ -155,10 +171,16 @@ def explained(run: Path) -> Iterator[None]:
         ) from error
 
 
-def _check_version(db: sqlite3.Connection, run: Path) -> None:
+def _upgrade(db: sqlite3.Connection, run: Path) -> None:
+    if _version(db, run) == 1:
+        db.executescript(_TO_FORMAT_2)
+
+
+def _version(db: sqlite3.Connection, run: Path) -> int:
     if not (version := db.execute("PRAGMA user_version").fetchone()[0]):
         raise DmcepError(f"{run / FILE} holds no run. Give another folder.")
     check_format(version, FORMAT, run / FILE)
+    return int(version)
 
 
 def _text(message: str) -> str:

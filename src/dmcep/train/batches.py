@@ -21,7 +21,7 @@ _ROOM = 1.5
 
 
 def steps_per_epoch(frames: FrameSet, schedule: Schedule) -> int:
-    return schedule.steps_per_epoch or -(-len(frames) // schedule.batch)
+    return schedule.steps_per_epoch or -(-len(_shown(frames, schedule)) // schedule.batch)
 
 
 def crop_side(frames: FrameSet, schedule: Schedule) -> int:
@@ -45,7 +45,7 @@ def batches(
     finishing = schedule.finishes_in(epoch)
     augment = replace(schedule.augment, mosaic=0) if finishing else schedule.augment
     crop = 0 if finishing else crop_side(frames, schedule)
-    order = np.random.default_rng([schedule.seed, epoch]).permutation(len(frames))
+    order = np.random.default_rng([schedule.seed, epoch]).permutation(_shown(frames, schedule))
     rows = np.resize(order, (steps_per_epoch(frames, schedule), schedule.batch))
     rows = rows[:, team.rank :: team.size]
 
@@ -64,3 +64,13 @@ def batches(
     # With few cores, a thread that reads ahead only stalls PyTorch's own threads.
     steps = range(len(rows))
     return ordered_map(build, steps) if core_count() > 4 else map(build, steps)
+
+
+def _shown(frames: FrameSet, schedule: Schedule) -> np.ndarray:
+    """The frames of one pass, with those of rare classes repeated."""
+    if schedule.augment.rare_repeats == 1:
+        return np.arange(len(frames))
+    classes = np.concatenate([labels.classes for labels in frames.labels])
+    counts = np.bincount(classes, minlength=frames.class_count)
+    rare = [(2 * counts[labels.classes] < counts.max()).any() for labels in frames.labels]
+    return np.repeat(np.arange(len(frames)), np.where(rare, schedule.augment.rare_repeats, 1))

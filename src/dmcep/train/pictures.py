@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from dmcep.core.chart import COLOURS, Axis, Chart
+from dmcep.core.echoes import painted
 from dmcep.core.images import encode
 from dmcep.core.pictures import depth_in_colour, with_boxes
 from dmcep.core.preprocess import Feed
+from dmcep.model.architecture import TaskSpec
 from dmcep.train.assigner import Targets
 
 _VIEWS, _SIDE_PX = 8, 384
@@ -33,17 +35,18 @@ def curve_pictures(history: Sequence[Mapping[str, Any]], epochs: int) -> dict[st
     return pictures
 
 
-def batch_picture(feed: Feed, targets: Targets, names: Sequence[str]) -> bytes:
+def batch_picture(feed: Feed, targets: Targets, spec: TaskSpec) -> bytes:
     """A JPEG of the first views, each image above its depth, with the labels on both."""
     columns = []
     for index, image in enumerate(feed["image"][:_VIEWS]):
-        streams = [image.transpose(1, 2, 0)]
+        image, instrument = image.transpose(1, 2, 0), spec.input.instrument
+        streams = [painted(image, instrument) if instrument else np.ascontiguousarray(image)]
         if "depth" in feed:
             relief, valid = feed["depth"][index]
             streams.append(depth_in_colour(np.where(valid > 0, relief, np.nan)))
         real = targets.classes[index] >= 0
         boxes, classes = targets.boxes[index][real].numpy(), targets.classes[index][real].numpy()
-        captions = [names[kind] for kind in classes]
+        captions = [spec.names[kind] for kind in classes]
         drawn = np.vstack([with_boxes(x, boxes, classes, captions, _SIDE_PX) for x in streams])
         columns.append(np.pad(drawn, ((0, 6), (0, 6), (0, 0)), constant_values=255))
     across = next(count for count in (4, 3, 2, 1) if len(columns) % count == 0)

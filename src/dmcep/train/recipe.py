@@ -59,3 +59,13 @@ class Recipe:
     def __post_init__(self) -> None:
         check_range(self, 2 * STRIDES[-1], 4096, "size")
         check_range(self, 1, math.inf, "validate_every")
+
+
+BSCAN_RECIPE = Recipe(
+    Architecture(0.25, ("image",), smcfa=(), family="c2f"),
+    size=672,
+    schedule=Schedule(
+        epochs=20, steps_per_epoch=40, finish=0, augment=Augmentation(rare_repeats=3)
+    ),
+)
+"""The defaults for a set of B-scans. Nothing pools over the whole image, so crops will do."""

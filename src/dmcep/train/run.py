@@ -1,7 +1,7 @@
 """A training run in a folder: epochs, validation, the best checkpoint, and resuming."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,13 @@ from dmcep.data.frames import FrameSet
 from dmcep.model.checkpoint import read_tensors, save_checkpoint, write_tensors
 from dmcep.model.device import pick_device
 from dmcep.model.torch_backend import torch_pipeline
+from dmcep.runtime.pipeline import Pipeline
 from dmcep.train.batches import batches
 from dmcep.train.initial import initial_model
 from dmcep.train.loop import Trainer
 from dmcep.train.pictures import batch_picture, curve_pictures
 from dmcep.train.recipe import Recipe
+from dmcep.train.teacher import taught_samples
 from dmcep.train.team import current_team
 
 BEST, STATE, HISTORY = "best.safetensors", "resume.safetensors", "history.json"
@@ -45,6 +47,7 @@ def train(
     init: Path | None = None,
     resume: bool = False,
     device: str | None = None,
+    teacher: Pipeline | None = None,
 ) -> list[Epoch]:
     """Train into `out`, keeping the epoch with the best mAP50-95 on `val`."""
     team = current_team()
@@ -55,10 +58,15 @@ def train(
                 f"{out / name} is from an earlier run. Choose another --out"
                 + (", or add --resume to go on with it." if (out / STATE).exists() else ".")
             )
+    if teacher:
+        dataset = dataset.for_classes(teacher.names)
+        # Labelled once, so that processes on unlike machines still see the same frames.
+        taught = team.from_leader(taught_samples(dataset, teacher) if team.leads else [])
+        dataset = replace(dataset, splits={**dataset.splits, "train": lambda: taught})
     model = initial_model(dataset, recipe, init).to(pick_device(device))
     identity = {
         "recipe or --epochs": json.dumps(asdict(recipe)),
-        "data set": dataset.fingerprint("train", "val"),
+        "data set" + " or teacher" * bool(teacher): dataset.fingerprint("train", "val"),
         "--init": sha256(init.read_bytes()) if init else None,
     }
     frames, val = (FrameSet(dataset, split, model.spec.input) for split in ("train", "val"))
@@ -105,7 +113,7 @@ def _save(trainer: Trainer, history: list[Epoch], identity: Identity, out: Path)
     for name, epoch in zip(_BATCHES, (0, schedule.epochs - 1), strict=True):
         if trainer.epoch == 1:
             batch = next(batches(trainer.frames, schedule, epoch))
-            pictures[name] = batch_picture(*batch, trainer.model.spec.names)
+            pictures[name] = batch_picture(*batch, trainer.model.spec)
     for name, content in pictures.items():
         write_atomic(out / name, content)
 

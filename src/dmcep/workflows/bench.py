@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from dmcep.benchmarks.stages import TIMED_FRAMES, batch_job, stage_jobs
 from dmcep.benchmarks.timing import time_interleaved
 from dmcep.core.errors import DmcepError
 from dmcep.core.machine import versions
-from dmcep.data.dataset import Dataset, Sample
+from dmcep.data.dataset import Dataset
+from dmcep.data.sample import Sample
 from dmcep.jetson.telemetry import sampling_power
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import SIMULATED, device_of
@@ -41,7 +43,8 @@ def bench(
     """`end_to_end` starts from full-size arrays. Decoding their files is timed apart."""
     if backend == SIMULATED:
         raise DmcepError(f"{SIMULATED} says nothing about speed. Use `dmcep eval` with it.")
-    detectors = [Detector(model, backend, threads) for model in models]
+    opened = partial(Detector, backend=backend, threads=threads, instrument=dataset.instrument)
+    detectors = [opened(model) for model in models]
     scored = [evaluate_split(detector, dataset, split) for detector in detectors]
     samples = dataset.samples(split)
     rows: list[dict[str, Any]] = []
@@ -54,13 +57,18 @@ def bench(
                 "model": str(model),
                 "backend": name,
                 **speed,
-                **_sustained(detector, samples[:TIMED_FRAMES], seconds, metres_per_frame),
-                **footprint(model, name, threads, samples[0]),
+                **_sustained(
+                    opened(model, throughput=True),
+                    samples[:TIMED_FRAMES],
+                    seconds,
+                    metres_per_frame,
+                ),
+                **footprint(model, name, threads, samples[0], detector.spec.instrument),
                 **evaluation.to_json(),
                 **diagnose(evaluation),
                 "profile": asdict(profile_bundle(Bundle(model), name)) if model.is_dir() else None,
                 "against_first": _change(scored[0], evaluation, samples, detector)
-                if rows
+                if rows and evaluation.names == scored[0].names
                 else None,
             }
         )

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dmcep.compress.budget import Budget
 from dmcep.compress.ladder import compress
@@ -12,11 +12,12 @@ from dmcep.compress.recipe import CompressRecipe
 from dmcep.core.files import staged_folder
 from dmcep.core.progress import log
 from dmcep.data.dataset import open_dataset
-from dmcep.data.synth.write import write_track_set
+from dmcep.data.synth.write import write_bscan_set, write_track_set
 from dmcep.workflows.detection import detect_files, write_pictures
 from dmcep.workflows.detector import Detector
 
 CHECKPOINT = Path(str(files("dmcep") / "demo.safetensors"))
+BSCAN_CHECKPOINT = CHECKPOINT.with_name("demo-bscan.safetensors")
 _FRAMES = {"train": 320, "val": 120, "test": 160}
 """More are held out than in 8:1:1, or chance alone would move mAP by about the budget."""
 _SEED = 2027
@@ -24,11 +25,14 @@ _MINUTES = 4.3
 _PICTURES = 8
 
 
-def run_demo(out: Path) -> dict[str, Any]:
+def run_demo(out: Path, task: Literal["track", "bscan"] = "track") -> dict[str, Any]:
     """Render `out/data`, compress the packaged checkpoint, and draw into `out/detections`."""
     start = time.monotonic()
     log.info("Rendering %d synthetic frames into %s", sum(_FRAMES.values()), out / "data")
-    write_track_set(out / "data", _FRAMES, _SEED, 640)
+    if task == "bscan":
+        write_bscan_set(out / "data", _FRAMES, _SEED)
+    else:
+        write_track_set(out / "data", _FRAMES, _SEED, 640)
     dataset = open_dataset(out / "data")
     recipe = CompressRecipe(
         minutes=max(_MINUTES - (time.monotonic() - start) / 60, 0),
@@ -43,7 +47,7 @@ def run_demo(out: Path) -> dict[str, Any]:
     )
     short = replace(recipe.recovery, epochs=10, steps_per_epoch=13, learning_rate=3e-4, finish=0)
     recipe = replace(recipe, recovery=short)
-    ladder = compress(CHECKPOINT, dataset, out, recipe)
+    ladder = compress(BSCAN_CHECKPOINT if task == "bscan" else CHECKPOINT, dataset, out, recipe)
 
     detector = Detector(out / "bundle", ladder["result"]["backend"])
     samples = dataset.samples("test")[:_PICTURES]

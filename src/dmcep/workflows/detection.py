@@ -8,9 +8,12 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.images import encode, read_pixels
 from dmcep.core.parallel import ordered_map
 from dmcep.core.pictures import with_boxes
-from dmcep.data.dataset import Sample, pair_folder, partners
+from dmcep.data.partners import images_in, paired
+from dmcep.data.sample import Sample
 from dmcep.runtime.pipeline import Pipeline, Prepared
 from dmcep.runtime.postprocess import Detections
+
+_WIDEST_JPEG = 65_500
 
 
 def find_samples(paths: Sequence[Path], depth: Path | None) -> list[Sample]:
@@ -22,14 +25,10 @@ def find_samples(paths: Sequence[Path], depth: Path | None) -> list[Sample]:
         if len(paths) > 1 or paths[0].is_dir():
             raise DmcepError(f"{depth} is one depth map for several images. Give their folder.")
         return [Sample(paths[0], depth)]
-    samples = []
-    beside = {folder: partners(folder, "depth", depth) for folder in {p.parent for p in paths}}
-    for path in paths:
-        if path.is_dir():
-            samples += pair_folder(path / "images" if (path / "images").is_dir() else path, depth)
-        else:
-            samples.append(Sample(path, beside[path.parent].get(path.stem)))
-    return samples
+    folders = {x: x / "images" if (x / "images").is_dir() else x for x in paths if x.is_dir()}
+    return paired(
+        (image for x in paths for image in (images_in(folders[x]) if x in folders else [x])), depth
+    )
 
 
 def detect_files(detector: Pipeline, samples: Iterable[Sample]) -> Iterator[Detections]:
@@ -50,8 +49,9 @@ def to_json(sample: Sample, found: Detections, names: Sequence[str]) -> dict[str
             "name": names[kind],
             "score": round(score, 4),
             "box": [round(x, 2) for x in box],
+            **found.notes(index),
         }
-        for kind, score, box in rows
+        for index, (kind, score, box) in enumerate(rows)
     ]
     return {"image": str(sample.image), "capped": found.capped, "detections": detections}
 
@@ -66,6 +66,8 @@ def write_pictures(
         image, each = samples[index].image, found[index]
         captions = [f"{names[k]} {x:.2f}" for k, x in zip(each.classes, each.scores, strict=True)]
         picture = with_boxes(read_pixels(image), each.boxes, each.classes, captions)
-        (folder / f"{f'{index}-' * numbered}{image.stem}.jpg").write_bytes(encode(picture, ".jpg"))
+        suffix = ".jpg" if max(picture.shape) <= _WIDEST_JPEG else ".png"
+        name = f"{f'{index}-' * numbered}{image.stem}{suffix}"
+        (folder / name).write_bytes(encode(picture, suffix))
 
     list(ordered_map(write, range(len(samples))))

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError, require_workstation
+from dmcep.core.instrument import Instrument, load_instrument
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import GRAPH_OF, default_backend, open_backend
 from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
@@ -12,7 +13,9 @@ from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
 class Detector(Pipeline):
     """Finds defects: `Detector("runs/demo/bundle")(image, depth)`.
 
-    `confidence` takes the place of the bundle's per-class thresholds.
+    `confidence` takes the place of the bundle's per-class thresholds. `instrument` is the profile
+    of B-scans in other colours than the model was trained on. With `throughput`, a CPU works on
+    one frame for each core, which suits `stream` and calls from several threads.
     """
 
     def __init__(
@@ -21,6 +24,9 @@ class Detector(Pipeline):
         backend: str | None = None,
         threads: int | None = None,
         confidence: float | None = None,
+        *,
+        instrument: Instrument | str | os.PathLike[str] | None = None,
+        throughput: bool = False,
     ) -> None:
         path = Path(model)
         if confidence is not None and not 0 < confidence <= 1:
@@ -29,12 +35,14 @@ class Detector(Pipeline):
             raise DmcepError(f"The thread count is {threads}. Give 1 or more.")
         if not path.exists():
             raise DmcepError(f"{path} does not exist. Give a bundle or a .safetensors checkpoint.")
+        if instrument is not None and not isinstance(instrument, Instrument):
+            instrument = load_instrument(Path(instrument))
         if path.is_dir():
             bundle = Bundle(path)
             name, manifest = backend or default_backend(bundle), bundle.manifest
-            opened = open_backend(bundle, name, threads)
+            opened = open_backend(bundle, name, threads, throughput=throughput)
             thresholds = confidence or manifest.graphs[GRAPH_OF[name]].thresholds
-            super().__init__(opened, manifest.names, manifest.input, thresholds)
+            super().__init__(opened, manifest.names, manifest.input.reading(instrument), thresholds)
             return
         require_workstation()
         from dmcep.model.checkpoint import load_checkpoint
@@ -42,5 +50,5 @@ class Detector(Pipeline):
 
         network = load_checkpoint(path)
         opened = open_torch_backend(network, backend or "torch", threads)
-        spec = network.spec
-        super().__init__(opened, spec.names, spec.input, confidence or DEFAULT_THRESHOLD)
+        spec = network.spec.input.reading(instrument)
+        super().__init__(opened, network.spec.names, spec, confidence or DEFAULT_THRESHOLD)

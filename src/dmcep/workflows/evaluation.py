@@ -8,7 +8,7 @@ from dmcep.runtime.pipeline import Pipeline
 
 
 def evaluate_split(detector: Pipeline, dataset: Dataset, split: str) -> Evaluation:
-    dataset.check_names(detector.names)
+    dataset = dataset.for_classes(detector.names)
     samples = dataset.samples(split)
     frames = ordered_map(lambda sample: dataset.load(sample, detector.spec), samples)
     return evaluate(detector, progress(frames, f"Evaluating on {split}", len(samples)))

@@ -6,7 +6,7 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256
 from dmcep.core.spec import TARGETS, Precision
 from dmcep.data.dataset import Dataset
-from dmcep.data.frames import FrameSet
+from dmcep.data.frames import FrameSet, balanced_frames
 from dmcep.export.calibration import CALIBRATION_FRAMES, calibrate
 from dmcep.export.graphs import lower
 from dmcep.export.trace import trace
@@ -33,14 +33,14 @@ def export_bundle(
     precision = precision or ("int8" if ranges else "fp32")
     provenance = {"checkpoint": sha256(checkpoint.read_bytes())}
     if dataset:
-        dataset.check_names(spec.names)
+        dataset = dataset.for_classes(spec.names)
         val = FrameSet(dataset, "val", spec.input)
         provenance["data"] = dataset.fingerprint("train", "val")
     if precision == "int8" and ranges is None and dataset is None:
         raise DmcepError(f"{checkpoint} holds no INT8 calibration. Add --data with track frames.")
     single = trace(model)
     if precision == "int8" and ranges is None and dataset:
-        frames = FrameSet(dataset, "train", spec.input).balanced(CALIBRATION_FRAMES)
+        frames = balanced_frames(dataset, "train", spec.input, CALIBRATION_FRAMES)
         ranges = calibrate(single, frames)
     traced = {"cpu": single, "tensorrt": single if batch == 1 else trace(model, batch)}
     selftest = selftest_frames(spec.input, val)

@@ -5,18 +5,22 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
 
+from dmcep.core.config import parse
 from dmcep.core.errors import DmcepError
-from dmcep.data.dataset import Sample
+from dmcep.core.instrument import Instrument
+from dmcep.data.sample import Sample
 from dmcep.workflows.detector import Detector
 
 
 def footprint(
-    model: Path, backend: str, threads: int | None, sample: Sample
+    model: Path, backend: str, threads: int | None, sample: Sample, instrument: Instrument | None
 ) -> dict[str, float | None]:
     """From starting Python to the first frame's detections, with the self-test between."""
-    job = json.dumps([str(model), backend, threads, str(sample.image), str(sample.depth)])
+    files = str(model), str(sample.image), str(sample.depth)
+    job = json.dumps([*files, backend, threads, instrument and asdict(instrument)])
     start = time.time()
     child = subprocess.run([sys.executable, "-m", __name__, job], capture_output=True, text=True)
     if child.returncode:
@@ -26,8 +30,11 @@ def footprint(
     return {"start_up_s": ready - start, "peak_memory_mb": peak_mb}
 
 
-def _first_frame(model: str, backend: str, threads: int | None, image: str, depth: str) -> None:
-    detector = Detector(model, backend, threads)
+def _first_frame(
+    model: str, image: str, depth: str, backend: str, threads: int | None, profile: dict | None
+) -> None:
+    instrument = parse(Instrument, profile, Path(model)) if profile else None
+    detector = Detector(model, backend, threads, instrument=instrument)
     detector(*Sample(Path(image), Path(depth)).read(detector.spec.depth is not None))
     # getrusage would report the parent's peak, which a child inherits.
     status = Path("/proc/self/status")

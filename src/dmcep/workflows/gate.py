@@ -1,14 +1,22 @@
 """The regression gate: a bundle against the record that was committed for this device."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from dmcep.benchmarks import verdicts
-from dmcep.benchmarks.baseline import ANY_DEVICE, Baseline, Limits, Record, Speed, read_baseline
-from dmcep.benchmarks.relative import relative_speed
+from dmcep.benchmarks.baseline import (
+    ANY_DEVICE,
+    Baseline,
+    Limits,
+    Record,
+    Reference,
+    Speed,
+    read_baseline,
+)
+from dmcep.benchmarks.relative import reference_like, relative_speed
 from dmcep.benchmarks.stages import TIMED_FRAMES, stage_jobs
 from dmcep.benchmarks.timing import time_interleaved
 from dmcep.benchmarks.verdicts import Verdict
@@ -37,12 +45,8 @@ class GateSettings:
 
 class Gate:
     def __init__(self, bundle: Path, dataset: Dataset, path: Path, settings: GateSettings) -> None:
-        self.bundle, self.dataset, self.path, self.settings = (
-            Bundle(bundle),
-            dataset,
-            path,
-            settings,
-        )
+        self.bundle, self.dataset = Bundle(bundle), dataset
+        self.path, self.settings = path, settings
         self.backend = settings.backend or default_backend(self.bundle)
         self._data = dataset.fingerprint(settings.split)
         self._samples = dataset.samples(settings.split)[:TIMED_FRAMES]
@@ -78,7 +82,7 @@ class Gate:
         return [
             *verdicts.accuracy_verdicts(old, new, baseline.limits),
             *verdicts.cost_verdicts(old, new, baseline.limits),
-            *(self._speed_verdicts(old.speed, baseline.limits) if old.speed else []),
+            *(self._speed_verdicts(old.speed, old.reference, baseline.limits) if old.speed else []),
             *self._floors(),
         ]
 
@@ -104,9 +108,13 @@ class Gate:
         return record
 
     def _measure(self, timings: int) -> Record:
-        detector = Detector(self.bundle.folder, self.backend)
-        evaluation = evaluate_split(detector, self.dataset, self.settings.split)
-        speeds = [self._speed() for _ in range(timings)]
+        evaluation = evaluate_split(
+            self._opened(throughput=True), self.dataset, self.settings.split
+        )
+        reference = reference_like(
+            self.backend, self.bundle.manifest.graphs[GRAPH_OF[self.backend]].precision
+        )
+        speeds = [self._speed(reference) for _ in range(timings)]
         return Record(
             self.device,
             self.backend,
@@ -118,25 +126,30 @@ class Gate:
             len(self.bundle.graph(GRAPH_OF[self.backend])) / 1e6,
             _median(speeds) if speeds else None,
             versions(),
+            reference,
         )
 
-    def _speed(self) -> Speed:
-        # Opened anew each time, because where its buffers land moves a model's time a little.
-        detector = Detector(self.bundle.folder, self.backend, threads=1)
-        return relative_speed(detector, self._samples, self.settings.seconds)
+    def _opened(self, threads: int | None = None, throughput: bool = False) -> Detector:
+        folder, instrument = self.bundle.folder, self.dataset.instrument
+        return Detector(folder, self.backend, threads, instrument=instrument, throughput=throughput)
 
-    def _speed_verdicts(self, old: Speed, limits: Limits) -> list[Verdict]:
-        """A timing that fails is repeated, and the median of the repeats decides."""
-        speeds = [self._speed()]
-        if not all(each.passed for each in verdicts.speed_verdicts(old, speeds[0], limits)):
-            speeds += [self._speed() for _ in range(_TIMINGS - 1)]
+    def _speed(self, reference: Reference) -> Speed:
+        # Opened anew each time, because where its buffers land moves a model's time a little.
+        return relative_speed(self._opened(1), self._samples, self.settings.seconds, reference)
+
+    def _speed_verdicts(self, old: Speed, reference: Reference, limits: Limits) -> list[Verdict]:
+        """A timing that uses over half of a limit is repeated, and the median decides."""
+        speeds = [self._speed(reference)]
+        strict = replace(limits, latency=limits.latency / 2)
+        if not all(each.passed for each in verdicts.speed_verdicts(old, speeds[0], strict)):
+            speeds += [self._speed(reference) for _ in range(_TIMINGS - 1)]
         return list(verdicts.speed_verdicts(old, _median(speeds), limits))
 
     def _floors(self) -> Iterator[Verdict]:
         least_fps, most_ms = self.settings.min_fps, self.settings.max_p99_ms
         if least_fps is None and most_ms is None:
             return
-        job = stage_jobs(Detector(self.bundle.folder, self.backend), self._samples)["end_to_end"]
+        job = stage_jobs(self._opened(), self._samples)["end_to_end"]
         (timed,) = time_interleaved({"": job}, self.settings.seconds).values()
         if least_fps is not None:
             fps = 1000 / timed.p50_ms

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.parallel import one_opencv_thread
 from dmcep.core.progress import log
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of
@@ -17,7 +18,7 @@ from dmcep.service.inspection import Inspector
 from dmcep.service.loop import serve
 from dmcep.service.position_log import read_position_log
 from dmcep.service.recorder import Recorder
-from dmcep.service.settings import RunSettings
+from dmcep.service.settings import NO_ADVANCE, RunSettings
 from dmcep.service.sources import open_source
 from dmcep.service.store import FILE, Store, explained
 from dmcep.workflows.detector import Detector
@@ -39,7 +40,9 @@ def run_service(
     _check_settings(settings, opened, follow)
     if not (out / FILE).exists() and (out / FOLDER).exists():
         raise DmcepError(f"{out / FOLDER} is not part of a run. Choose another --out.")
-    detector = Detector(opened.folder, backend, threads)
+    detector = Detector(
+        opened.folder, backend, threads, instrument=settings.instrument, throughput=True
+    )
     frames = open_source(source, detector.spec.depth is not None, follow, settings.source)
     facts = {
         "source": str(Path(source).resolve()) if Path(source).exists() else source,
@@ -49,7 +52,7 @@ def run_service(
         "settings": json.dumps(asdict(settings), default=str),
     }
     log.info("Inspecting %s on %s", source, detector.backend.name)
-    with _locked(out), explained(out), closing((store := Store(out)).db):
+    with _locked(out), explained(out), one_opencv_thread(), closing((store := Store(out)).db):
         _check_same_line(store, facts, out)
         with store.db:
             store.begin_session(facts, frames.listed())
@@ -85,6 +88,15 @@ def _check_settings(settings: RunSettings, bundle: Bundle, follow: bool) -> None
         raise DmcepError(
             f"`sound` names {min(unknown)!r}. Use the bundle's classes: {list(names)}."
         )
+    position = settings.position
+    advances = position.log or position.metres_per_frame
+    if bundle.manifest.input.instrument and advances:
+        raise DmcepError(
+            "B-scans are placed by their width and the profile's `mm_per_px`. Under `position`, "
+            "state only `start_m` and `direction`."
+        )
+    if not bundle.manifest.input.instrument and position.start_m and not advances:
+        raise DmcepError(f"With `start_m`, {NO_ADVANCE}")
     # A live log may not have begun. Then its absence is an alarm, and inspection goes on.
     if settings.position.log and not follow:
         read_position_log(Path(settings.position.log))

@@ -1,4 +1,4 @@
-"""A stretch of line in overlapping frames, as the car records it, with every object's place."""
+"""A stretch of line as the car records it, with every object's place."""
 
 import csv
 from pathlib import Path
@@ -8,13 +8,15 @@ import yaml
 
 from dmcep.core.files import staged_folder
 from dmcep.core.images import encode
+from dmcep.core.instrument import PACKAGED, load_instrument
 from dmcep.core.parallel import ordered_map
 from dmcep.core.progress import progress
-from dmcep.data.synth import track
+from dmcep.data.synth import bscan, track
 from dmcep.data.synth.scene import Solid
 
 _START_M, _ADVANCE_MM, _PITCH_MM = 12_000.0, 800.0, 620.0
 _CONCRETE, _SOUND_SHARE = 0.5, 0.85
+_FILES_AT_ONCE = 50
 
 
 def write_line(out: Path, count: int, seed: int, size: int) -> None:
@@ -53,3 +55,23 @@ def write_line(out: Path, count: int, seed: int, size: int) -> None:
             "frame_length_m": track.SPAN_MM / 1000,
         }
         (stage / "run.yaml").write_text(yaml.safe_dump({"position": position}, sort_keys=False))
+
+
+def write_strip(out: Path, count: int, seed: int) -> None:
+    """One B-scan recording in images/, as `count` files that meet edge to edge, and truth.csv."""
+    instrument = load_instrument(PACKAGED)
+    rows: list[tuple[float, str, str | None]] = []
+    with staged_folder(out) as stage:
+        (stage / "images").mkdir()
+        for first in range(0, count, _FILES_AT_ONCE):
+            files = min(_FILES_AT_ONCE, count - first)
+            rng = np.random.default_rng([seed, first])
+            scan = bscan.render(instrument, files * instrument.width, rng, defect_share=0.15)
+            for number, piece in enumerate(np.split(scan.image, files, 1), first):
+                (stage / f"images/{number:06d}.png").write_bytes(encode(piece, ".png"))
+            along = first + files * scan.labels.boxes[:, ::2].mean(1, dtype=float)
+            places_m = along * instrument.width * instrument.mm_per_px / 1000
+            names = (bscan.NAMES[kind] for kind in scan.labels.classes)
+            rows += zip(places_m.round(3), names, scan.sides, strict=True)
+        with (stage / "truth.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("chainage_m", "class", "side"), *rows])

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from dmcep.core.boxes import Labels, pairwise_iou
-from dmcep.core.preprocess import resize_depth
+from dmcep.core.depth import resize_depth
 from dmcep.data.synth.camera import photograph, weather
 from dmcep.data.synth.debris import KINDS, debris
 from dmcep.data.synth.fastener import CONDITIONS, SEAT_TOP, fastener

@@ -1,16 +1,23 @@
 """Writes rendered frames as a data set."""
 
+from collections.abc import Callable
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import yaml
 
+from dmcep.core.boxes import Labels
 from dmcep.core.files import staged_folder
 from dmcep.core.images import encode
+from dmcep.core.instrument import PACKAGED, load_instrument
 from dmcep.core.parallel import ordered_map
 from dmcep.core.progress import progress
 from dmcep.data.labels import format_labels
-from dmcep.data.synth import track
+from dmcep.data.synth import bscan, track
+
+Render = Callable[[np.random.Generator], tuple[dict[str, np.ndarray], Labels]]
+"""Gives a frame's pictures by the pattern of their file's name, and its labels."""
 
 
 def split_counts(count: int) -> dict[str, int]:
@@ -20,26 +27,40 @@ def split_counts(count: int) -> dict[str, int]:
 
 
 def write_track_set(out: Path, counts: dict[str, int], seed: int, size: int) -> None:
-    """Render `counts` frames per split. A frame depends only on the seed, size and its number."""
-    splits = [split for split, count in counts.items() for _ in range(count)]
+    def render(rng: np.random.Generator) -> tuple[dict[str, np.ndarray], Labels]:
+        gray, depth, labels = track.render(size, rng)
+        return {"images/{}.jpg": gray, "depth/{}.png": depth}, labels
+
     with staged_folder(out) as stage:
+        _write_set(stage, counts, seed, render, {"names": list(track.NAMES)})
 
-        def write(number: int) -> None:
-            gray, depth, labels = track.render(size, np.random.default_rng([seed, number]))
-            for folder, suffix, content in (
-                ("images", ".jpg", encode(gray, ".jpg")),
-                ("depth", ".png", encode(depth, ".png")),
-                ("labels", ".txt", format_labels(labels).encode()),
-            ):
-                path = stage / folder / splits[number] / f"{number:06d}{suffix}"
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(content)
 
-        for _ in progress(ordered_map(write, range(len(splits))), "Rendering", len(splits)):
-            pass
-        description = {
-            **{split: f"images/{split}" for split in counts},
-            "names": list(track.NAMES),
-            "synthetic": True,
-        }
-        (stage / "data.yaml").write_text(yaml.safe_dump(description, sort_keys=False))
+def write_bscan_set(out: Path, counts: dict[str, int], seed: int) -> None:
+    instrument = load_instrument(PACKAGED)
+
+    def render(rng: np.random.Generator) -> tuple[dict[str, np.ndarray], Labels]:
+        scan = bscan.render(instrument, instrument.width, rng)
+        return {"images/{}.png": scan.image}, scan.labels
+
+    with staged_folder(out) as stage:
+        (stage / "instrument.yaml").write_bytes((files("dmcep") / f"{PACKAGED}.yaml").read_bytes())
+        facts = {"names": list(bscan.NAMES), "instrument": "instrument.yaml"}
+        _write_set(stage, counts, seed, render, facts)
+
+
+def _write_set(stage: Path, counts: dict[str, int], seed: int, render: Render, facts: dict) -> None:
+    """`counts` frames for each split. A frame depends only on the seed and its number."""
+    splits = [split for split, count in counts.items() for _ in range(count)]
+
+    def write(number: int) -> None:
+        pictures, labels = render(np.random.default_rng([seed, number]))
+        contents = {name: encode(pixels, Path(name).suffix) for name, pixels in pictures.items()}
+        for name, content in (contents | {"labels/{}.txt": format_labels(labels).encode()}).items():
+            path = stage / name.format(f"{splits[number]}/{number:06d}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+
+    for _ in progress(ordered_map(write, range(len(splits))), "Rendering", len(splits)):
+        pass
+    description = {**{split: f"images/{split}" for split in counts}, **facts, "synthetic": True}
+    (stage / "data.yaml").write_text(yaml.safe_dump(description, sort_keys=False))

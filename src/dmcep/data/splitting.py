@@ -1,0 +1,20 @@
+"""Splits frames that came without splits."""
+
+import random
+
+from dmcep.core.images import in_number_order
+from dmcep.data.sample import Sample
+
+_LONGEST_STRETCH = 100
+
+
+def seeded_split(samples: list[Sample], split: str) -> list[Sample]:
+    """8:1:1 in stretches. Neighbours look alike, and apart they would flatter every score."""
+    ordered = sorted(samples, key=lambda sample: in_number_order(str(sample.image)))
+    tenths = -(-len(ordered) // (10 * _LONGEST_STRETCH))
+    count = min(10 * tenths, len(ordered))
+    fates = (["val", "test"] * tenths + ["train"] * count)[:count]
+    if count < 3:
+        fates = ["train", "val"][:count]
+    random.Random(0).shuffle(fates)
+    return [x for i, x in enumerate(ordered) if fates[i * count // len(ordered)] == split]

@@ -1,0 +1,44 @@
+"""Finds pictures that stand in two splits, also under another name or saved again."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dmcep.core.images import read_pixels
+from dmcep.core.pixels import by_area, eight_bit, with_channels
+
+_THUMBNAIL, _CLOSER_LOOK = (16, 16), (192, 192)
+_ALIKE, _SAME = 2, 10
+"""Gray levels by which any pixel may differ, in the thumbnail and at the closer look."""
+_MOST_LOOKS = 3
+
+
+def thumbnail(image: np.ndarray) -> np.ndarray:
+    """Of a prepared frame. A B-scan's planes lie side by side in it."""
+    return by_area(np.hstack(list(image.transpose(2, 0, 1))), _THUMBNAIL).ravel()
+
+
+def twins(frames: Sequence[tuple[str, Path, Any]]) -> Iterator[tuple[int, int]]:
+    """Given each frame's split, file and thumbnail: a frame, and its twin in an earlier split."""
+    if not frames:
+        return
+    splits = list(dict.fromkeys(split for split, _, _ in frames))
+    ranks = np.array([splits.index(split) for split, _, _ in frames])
+    table = np.stack([pixels for _, _, pixels in frames])
+    means = table.mean(1)
+    order = np.argsort(means)
+    spans = np.searchsorted(means[order], [means - 0.5, means + 0.5]).T
+    for index in np.flatnonzero(ranks).tolist():
+        near = order[slice(*spans[index])]
+        near = near[ranks[near] < ranks[index]]
+        apart = np.abs(table[near].astype(np.int16) - table[index]).max(1, initial=0)
+        for other in near[np.argsort(apart)][: min((apart <= _ALIKE).sum(), _MOST_LOOKS)].tolist():
+            if np.abs(_closer(frames[index][1]) - _closer(frames[other][1])).max() <= _SAME:
+                yield index, other
+                break
+
+
+def _closer(path: Path) -> np.ndarray:
+    return with_channels(by_area(eight_bit(read_pixels(path)), _CLOSER_LOOK), 1).astype(np.int16)

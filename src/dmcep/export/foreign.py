@@ -1,0 +1,203 @@
+"""Reads someone else's ONNX detector, and finds which of its tensors is which."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto
+
+from dmcep.core.errors import DmcepError
+from dmcep.core.files import check_size
+from dmcep.export.import_spec import ImportSpec
+from dmcep.export.trace import OPSET, tidied
+from dmcep.runtime.bundle import OTHER_FILE
+
+LARGEST_MB = 1000
+_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "ConvInteger")
+
+
+class Port(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    """0 where the graph leaves a side open."""
+    kind: int
+
+    def __str__(self) -> str:
+        return f"{self.name} [{', '.join(str(side or '?') for side in self.shape)}]"
+
+
+class Planes(NamedTuple):
+    """An input that takes pictures."""
+
+    port: Port
+    channels: int
+    channels_last: bool
+    size: tuple[int, ...]
+
+
+class Rows(NamedTuple):
+    """An output with some columns for each candidate."""
+
+    port: Port
+    columns: int
+    columns_first: bool
+
+    @property
+    def candidates(self) -> int:
+        return self.port.shape[1 + self.columns_first]
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A simplified graph with fixed shapes."""
+
+    model: onnx.ModelProto
+    image: Planes
+    depth: Planes | None
+    outputs: tuple[Rows, ...]
+    """Side by side, their columns are a box, perhaps an objectness, and each class's score."""
+
+    @property
+    def image_channels(self) -> int:
+        return self.image.channels - (self.depth == self.image)
+
+
+def read_graph(path: Path) -> onnx.ModelProto:
+    if not path.is_file():
+        raise DmcepError(f"{path} is not a file. Give the .onnx file of a detector.")
+    check_size(path, LARGEST_MB)
+    try:
+        model = onnx.load(path, "protobuf", load_external_data=False)
+        if sum(_bytes(tensor) for tensor in model.graph.initializer) > LARGEST_MB * 1e6:
+            raise ValueError(f"its weights have over {LARGEST_MB} MB")
+        onnx.load_external_data_for_model(model, str(path.parent))  # Only from that folder.
+        onnx.checker.check_model(model)
+    except (DecodeError, ValueError, KeyError, onnx.checker.ValidationError) as error:
+        cause = (str(error).splitlines() or ["unknown"])[0][:200]
+        raise DmcepError(
+            f"{path} is not a usable ONNX graph ({cause}). Export the model with "
+            "torch.onnx.export, and keep any .data file beside it."
+        ) from error
+    # A bundle may not hold that word, and this renames whatever bears it.
+    renamed = model.SerializeToString().replace(OTHER_FILE.encode(), OTHER_FILE.title().encode())
+    return onnx.load_from_string(renamed)
+
+
+def refuse(model: onnx.ModelProto, path: Path, problem: str) -> NoReturn:
+    inputs, outputs = (", ".join(map(str, ports)) for ports in _ports(model))
+    raise DmcepError(f"{path} has the inputs {inputs} and the outputs {outputs}. {problem}")
+
+
+def understood(model: onnx.ModelProto, spec: ImportSpec, path: Path) -> Foreign:
+    operators = {node.op_type for node in model.graph.node}
+    if "NonMaxSuppression" in operators:
+        refuse(model, path, "It suppresses duplicates itself. Export it without NMS.")
+    halved = any(tensor.data_type == TensorProto.FLOAT16 for tensor in model.graph.initializer)
+    if halved or operators.intersection(_QUANTIZED):
+        refuse(model, path, "It is not in FP32. Export it so, and let `dmcep compress` do INT8.")
+    try:
+        image, depth = _inputs(_ports(model)[0], spec)
+        model = _fixed(model, [image, *filter(None, [depth])])
+        outputs = _outputs(_ports(model)[1], len(spec.names), "TopK" in operators)
+    except ValueError as error:
+        refuse(model, path, str(error))
+    return Foreign(model, image, depth, outputs)
+
+
+def _bytes(tensor: TensorProto) -> int:
+    count = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    for side in tensor.dims:
+        count *= side
+    return int(count)
+
+
+def _ports(model: onnx.ModelProto) -> list[list[Port]]:
+    constants = {tensor.name for tensor in model.graph.initializer}
+    return [
+        [
+            Port(x.name, tuple(max(d.dim_value, 0) for d in kind.shape.dim), kind.elem_type)
+            for x in values
+            if x.name not in constants and (kind := x.type.tensor_type)
+        ]
+        for values in (model.graph.input, model.graph.output)
+    ]
+
+
+def _inputs(ports: list[Port], spec: ImportSpec) -> tuple[Planes, Planes | None]:
+    by_name: dict[str | None, Port] = {port.name: port for port in ports}
+    by_name |= {None: ports[0]} if len(ports) == 1 else {}
+    wanted = [spec.image.input, *([spec.depth.input] if spec.depth else [])]
+    if {by_name.get(name) for name in wanted} != set(ports):
+        raise ValueError("Name one as `image.input` in --spec, and a second as `depth.input`.")
+    image, *others = (_planes(by_name[name], spec.size) for name in wanted)
+    depth = others[0] if others else None
+    channels = image.channels - (depth == image)
+    if channels not in (1, 3) or (depth and depth != image and depth.channels not in (1, 3)):
+        raise ValueError("A stream takes 1 or 3 channels. State a further one under `depth`.")
+    if depth and (depth.size != image.size or depth.port.kind != TensorProto.FLOAT):
+        raise ValueError("Depth must be FP32, and of the image's size. Export it so.")
+    if channels == 3 and not spec.image.order:
+        raise ValueError("State `image.order` in --spec: rgb or bgr.")
+    if {len(spec.image.mean), len(spec.image.std)} - {1, channels}:
+        raise ValueError(f"`image.mean` and `image.std` need {channels} values, or one for all.")
+    return image, depth
+
+
+def _planes(port: Port, stated: tuple[int, int] | None) -> Planes:
+    if len(port.shape) != 4 or port.shape[0] > 1:
+        raise ValueError("Each input must take one picture. Export it with a batch of 1.")
+    last = not 1 <= port.shape[1] <= 4
+    channels, size = (port.shape[3], port.shape[1:3]) if last else (port.shape[1], port.shape[2:])
+    if not all(size) and not stated:
+        raise ValueError("Its size is open. State `size: [height, width]` in --spec.")
+    if all(size) and stated and size != stated:
+        raise ValueError(f"`size` is {list(stated)}, which is not the graph's. Leave it out.")
+    if not all(32 <= side <= 4096 for side in stated or size):
+        raise ValueError("Each side must have from 32 to 4096 pixels. Export it at such a size.")
+    return Planes(port, channels, last, stated or size)
+
+
+def _fixed(model: onnx.ModelProto, inputs: list[Planes]) -> onnx.ModelProto:
+    shapes = {
+        x.port.name: [1, *x.size, x.channels] if x.channels_last else [1, x.channels, *x.size]
+        for x in inputs
+    }
+    version = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    try:
+        newer = onnx.version_converter.convert_version(model, max(version, OPSET))
+        newer.ir_version = max(newer.ir_version, 9)
+        return tidied(newer, shapes)
+    except Exception as error:  # Converter and simplifier raise whatever their C++ does.
+        cause = (str(error).splitlines() or ["unknown"])[0][:200]
+        raise ValueError(
+            f"It cannot be simplified ({cause}). Export it with opset {OPSET}."
+        ) from error
+
+
+def _outputs(ports: list[Port], classes: int, ranks: bool) -> tuple[Rows, ...]:
+    def rows(port: Port, *columns: int) -> Rows | None:
+        if len(port.shape) != 3 or port.shape[0] != 1 or not all(port.shape):
+            return None
+        first = port.shape[1] < port.shape[2]
+        return Rows(port, min(port.shape[1:]), first) if min(port.shape[1:]) in columns else None
+
+    if len(ports) == 1 and (only := rows(ports[0], 4 + classes, 5 + classes)):
+        if ranks and only.columns == 6:
+            raise ValueError("That looks like a list of final detections. Export dense outputs.")
+        return (only,)
+    if len(ports) == 2:
+        # With four classes the shapes are alike. Then the names decide, or else the order.
+        ports = sorted(
+            ports, key=lambda port: ("box" not in port.name.lower(), 4 not in port.shape)
+        )
+        for first, second in ports, ports[::-1]:
+            boxes, scores = rows(first, 4), rows(second, classes)
+            if boxes and scores and boxes.candidates == scores.candidates:
+                return boxes, scores
+    raise ValueError(
+        f"With {classes} names, dmcep takes one output of [1, N, {4 + classes}] or, with an "
+        f"objectness, [1, N, {5 + classes}], or two of [1, N, 4] and [1, N, {classes}], in either "
+        "order of axes. Export decoded boxes and scores before NMS, or correct `names`."
+    )

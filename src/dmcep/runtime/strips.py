@@ -1,0 +1,82 @@
+"""A B-scan of any length: overlapping tiles, merged at their seams."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dmcep.core.cracks import BOLT_HOLE, crack_side
+from dmcep.core.echoes import Echoes
+from dmcep.core.preprocess import Frame, bscan_frame
+from dmcep.core.spec import InputSpec
+from dmcep.runtime.postprocess import Detections
+
+OVERLAP = 0.2
+"""Of a tile. A reflector of up to half that is seen whole, with its surroundings, in some tile."""
+
+
+class _Seen(NamedTuple):
+    box: np.ndarray
+    score: float
+    kind: int
+    cut: bool
+    """It reaches an edge of its tile beyond which the strip goes on."""
+
+
+def detect_strip(
+    echoes: Echoes,
+    spec: InputSpec,
+    names: tuple[str, ...],
+    detect: Callable[[Iterable[Frame]], Iterator[Detections]],
+) -> Detections:
+    """In the strip's pixels. Only the tiles in flight are held, however long the strip is."""
+    instrument = spec.instrument
+    assert instrument is not None
+    width, margin = min(instrument.width, echoes.width), instrument.width * OVERLAP / 4
+    count = 1 + int(np.ceil((echoes.width - width) / (width * (1 - OVERLAP))))
+    starts = np.linspace(0, echoes.width - width, count).astype(int).tolist()
+    tiles = (bscan_frame(spec, echoes.between(start, start + width)) for start in starts)
+    merged: list[_Seen] = []
+    open_from, capped = 0, False
+    for number, found in enumerate(detect(tiles)):
+        start, end, capped = starts[number], starts[number] + width, capped or found.capped
+        found = found.scaled(instrument.width / spec.width, instrument.height / spec.height)
+        before = range(open_from, open_from := len(merged))
+        for box, score, kind in zip(found.boxes, found.scores, found.classes, strict=True):
+            box = box + np.array([start, 0, start, 0], np.float32)
+            cut_left = number > 0 and box[0] < start + margin
+            cut_right = number < count - 1 and box[2] > end - margin
+            # Half a reflector can look like anything, so the tile that shows it whole decides.
+            if cut_left and box[2] < starts[number - 1] + width - 2 * margin:
+                continue
+            if cut_right and box[0] > starts[number + 1] + 2 * margin:
+                continue
+            seen = _Seen(box, float(score), int(kind), cut_left or cut_right)
+            twin = next((i for i in before if _same(merged[i], seen)), None)
+            if twin is not None:
+                seen, merged[twin] = _joined(merged[twin], seen), seen._replace(kind=-1)
+            merged.append(seen)
+    kept = sorted((each for each in merged if each.kind >= 0), key=lambda each: -each.score)
+    return Detections(
+        np.array([each.box for each in kept], np.float32).reshape(-1, 4),
+        np.array([each.score for each in kept], np.float32),
+        np.array([each.kind for each in kept], np.int64),
+        capped,
+        tuple(instrument.zone((each.box[1] + each.box[3]) / 2) for each in kept),
+        tuple(crack_side(echoes, x.box) if names[x.kind] == BOLT_HOLE else None for x in kept),
+    )
+
+
+def _same(first: _Seen, second: _Seen) -> bool:
+    shared = np.minimum(first.box[2:], second.box[2:]) - np.maximum(first.box[:2], second.box[:2])
+    least = np.minimum(first.box[2:] - first.box[:2], second.box[2:] - second.box[:2])
+    needed = np.array([0 if first.cut and second.cut else 0.3, 0.3]) * least
+    return first.kind == second.kind and bool((shared > needed).all())
+
+
+def _joined(first: _Seen, second: _Seen) -> _Seen:
+    best = max(first, second, key=lambda each: (not each.cut, each.score))
+    if best.cut:  # It is longer than the overlap, and each tile shows a part.
+        both = np.stack([first.box, second.box])
+        return best._replace(box=np.concatenate([both.min(0)[:2], both.max(0)[2:]]))
+    return best

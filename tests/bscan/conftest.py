@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from dmcep.core.instrument import PACKAGED, load_instrument
+from dmcep.data.dataset import open_dataset
+from dmcep.data.synth import bscan
+from dmcep.data.synth.write import write_bscan_set
+from dmcep.workflows.demo import BSCAN_CHECKPOINT
+from dmcep.workflows.exporting import export_bundle
+
+
+@pytest.fixture(scope="session")
+def instrument():
+    return load_instrument(PACKAGED)
+
+
+@pytest.fixture(scope="session")
+def scans(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sets") / "bscan"
+    write_bscan_set(folder, {"train": 24, "val": 40, "test": 60}, seed=404)
+    return open_dataset(folder)
+
+
+@pytest.fixture(scope="session")
+def bscan_bundle(scans, tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundles") / "bscan"
+    export_bundle(BSCAN_CHECKPOINT, out, "int8", scans)
+    return out
+
+
+@pytest.fixture(scope="session")
+def render(instrument):
+    return lambda seed, images=1: bscan.render(
+        instrument, images * instrument.width, np.random.default_rng(seed)
+    )

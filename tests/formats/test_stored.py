@@ -1,0 +1,89 @@
+"""Files that version 0.1.0 wrote must open for ever. Never write those in 1/ again.
+
+The model is a barely trained one of synthetic frames. The run's only edit is its source's path.
+"""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dmcep import Detector, DmcepError
+from dmcep.benchmarks.baseline import Reference, read_baseline
+from dmcep.model.checkpoint import read_tensors, write_tensors
+from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.loading import GRAPH_OF, SIMULATED, cpu_backends
+from dmcep.service.account import account
+from dmcep.service.frames import Outcome, Sighting
+from dmcep.service.store import Store
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(Path(__file__).parent / "1", tmp_path / "1")
+
+
+@pytest.mark.parametrize("backend", [*cpu_backends(), SIMULATED, "torch"])
+def test_the_checkpoint_and_its_bundle_find_the_stored_boxes(stored, backend):
+    bundle = Bundle(stored / "bundle")
+    detector = Detector(
+        stored / ("checkpoint.safetensors" if backend == "torch" else "bundle"), backend
+    )
+    (found,) = detector.detect_prepared(bundle.selftest_frames()[:1], floor=0.01)
+    if backend == "torch":  # As version 0.1.0 computed them.
+        assert found.scores[:3] == pytest.approx([0.022657, 0.018028, 0.017596], rel=1e-3)
+        assert found.boxes[0] == pytest.approx([46.36, 43.97, 57.0, 54.17], abs=0.02)
+    else:
+        best = bundle.manifest.graphs[GRAPH_OF[backend]].expected[0][0]
+        assert found.scores[0] == pytest.approx(best.score, rel=0.4)
+    assert (len(detector.names), detector.spec.depth.kind) == (13, "uint16")
+    with pytest.raises(DmcepError, match="units"):  # It knows no more of its depth than the kind.
+        detector(np.zeros((64, 64), np.uint8), np.ones((64, 64), np.float32))
+
+
+def test_the_baseline_keeps_its_records_and_their_reference(stored):
+    old = json.loads((stored / "baseline.json").read_bytes())
+    baseline = read_baseline(stored / "baseline.json")
+    assert baseline.records[0].reference == Reference("reference", "onnxruntime")
+    baseline.with_record(baseline.records[1]).write(stored / "baseline.json")
+    new = json.loads((stored / "baseline.json").read_bytes())
+    assert [{k: x[k] for k in x if k != "reference"} for x in new["records"]] == old["records"]
+
+
+def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
+    run, before = stored / "run", (stored / "run/run.sqlite").read_bytes()
+    assert cli("report", run, "--json", stored / "now.json")[0] == 0
+    now, then = (json.loads((stored / name).read_bytes()) for name in ("now.json", "report.json"))
+    assert (now, (run / "run.sqlite").read_bytes()) == (then, before)
+    assert (run / "report.html").read_text().count("data:image/jpeg") == 4
+
+    with closing((store := Store(run)).db), store.db:
+        sighting = Sighting("tool", 0.9, (0.1, 0.4, 0.2, 0.5), None)
+        store.record(
+            Outcome("000004", None, "inspected", stamp="new", width_px=640, sightings=(sighting,)),
+            True,
+        )
+    assert account(run)["findings"][:-1] == then["findings"]
+    assert account(run)["findings"][-1]["name"] == "tool"
+
+
+def test_a_newer_format_is_refused_by_name(stored):
+    tensors, header = read_tensors(checkpoint := stored / "checkpoint.safetensors")
+    write_tensors(stored / "newer.safetensors", tensors, header | {"format": 3})
+    (stored / "newer.safetensors").replace(checkpoint)
+    for path in stored / "bundle/manifest.json", stored / "baseline.json":
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | {"format": 3, "new": 1}))
+    with closing(sqlite3.connect(stored / "run/run.sqlite")) as db:
+        db.execute("PRAGMA user_version = 3")
+    for name, opens in {
+        "checkpoint.safetensors": Detector,
+        "bundle": Detector,
+        "baseline.json": read_baseline,
+        "run": account,
+    }.items():
+        with pytest.raises(DmcepError, match=f"{name}.* has format 3, .* up to format 2"):
+            opens(stored / name)

@@ -1,6 +1,7 @@
-# A deeper first cut and a longer recovery than the defaults. It ends within 90 minutes.
+# One deep cut and a longer recovery than the defaults. It ends within 90 minutes.
 minutes: 85
-cut: 0.37
+free_channels: false
+cut: 0.52
 recovery:
   epochs: 80
   learning_rate: 0.0015

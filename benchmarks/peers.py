@@ -1,6 +1,6 @@
 """Our result beside the general tools': one checkpoint, one set of frames, timed in turns.
 
-    python benchmarks/peers.py RUN --data DATA [--test DATA] --out DIR
+    python benchmarks/peers.py RUN --data DATA --out DIR
 
 RUN is a folder from `dmcep compress`. Trained peers are kept in DIR, so the command resumes.
 """
@@ -50,7 +50,6 @@ def main(
     run: Path,
     data: Annotated[Path, typer.Option(help="The data set that RUN was compressed on.")],
     out: Annotated[Path, typer.Option()],
-    test: Annotated[Path | None, typer.Option(help="Report on all frames of this set.")] = None,
     ratio: Annotated[list[float], typer.Option(help="For magnitude pruning.")] = [0.5, 0.75],  # noqa: B006
     training: Annotated[
         bool, typer.Option(help="--no-training leaves out the trained peers.")
@@ -62,8 +61,7 @@ def main(
     spec, dataset = original.spec, open_dataset(data)
     train, val = (FrameSet(dataset, split, spec.input) for split in ("train", "val"))
     feeds = [to_feed([frame]) for frame in train.balanced(CompressRecipe().calibration_frames)]
-    unseen = open_dataset(test) if test else dataset
-    splits = [FrameSet(unseen, name, spec.input) for name in (unseen.splits if test else ["test"])]
+    frames = FrameSet(dataset, "test", spec.input)
 
     contenders: dict[str, Pipeline] = {}
     entrants = trainees(run, original, ratio, narrow) if training else {}
@@ -77,9 +75,7 @@ def main(
         log.info("Prepared %s", tool)
 
     timed = time_interleaved({k: partial(p.backend, feeds[0]) for k, p in contenders.items()}, 3)
-    scored = {
-        k: evaluate(p, (x for frames in splits for x in frames)) for k, p in contenders.items()
-    }
+    scored = {name: evaluate(pipeline, frames) for name, pipeline in contenders.items()}
     reference = min((k for k in timed if k.startswith("FP32")), key=lambda k: timed[k].p50_ms)
     rows: dict[str, Any] = {
         name: {

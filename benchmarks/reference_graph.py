@@ -42,14 +42,14 @@ def thin_int8() -> str:
 
     def conv(source: str, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> str:
         n, pads = len(lines), [kernel // 2] * 4
-        weights = f"ConstantOfShape <value = float[1] {{0.05}}> (shape{n})"
+        weights = f"w{n}" if source == "x" else f"wd{n}"  # The first layer stays in float.
         lines.extend(
             [
-                f"shape{n} = Constant <value = int64[4] {{{outputs}, {inputs}, {kernel}, {kernel}}}> ()",
-                f"w{n} = {weights}",
+                f"shape{n} = Constant <value_ints = {[outputs, inputs, kernel, kernel]}> ()",
+                f"w{n} = ConstantOfShape <value = float[1] {{0.05}}> (shape{n})",
                 f"wq{n} = QuantizeLinear (w{n}, s, zw)",
                 f"wd{n} = DequantizeLinear (wq{n}, s, zw)",
-                f"c{n} = Conv <pads = {pads}, strides = {[stride] * 2}> ({source}, {'w' if source == 'x' else 'wd'}{n})",
+                f"c{n} = Conv <pads = {pads}, strides = {[stride] * 2}> ({source}, {weights})",
                 f"r{n} = Relu (c{n})",
                 f"q{n} = QuantizeLinear (r{n}, s, z)",
                 f"y{n} = DequantizeLinear (q{n}, s, z)",

@@ -25,9 +25,12 @@ import typer
 
 from dmcep import Detector
 from dmcep.cli.output import print_table
-from dmcep.core.machine import cpu_description
+from dmcep.core.images import read_pixels
+from dmcep.core.machine import cpu_description, keep_freed_memory
 from dmcep.core.parallel import ordered_map
+from dmcep.core.preprocess import to_feed
 from dmcep.core.table import Table
+from dmcep.runtime.bundle import Bundle
 from dmcep.service.account import account
 from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.store import FILE
@@ -45,13 +48,14 @@ def main(
     kills: int = 0,
     keep: Annotated[Path | None, typer.Option(help="A folder for the soak's run.")] = None,
 ) -> None:
+    keep_freed_memory()  # As `dmcep run` does. The plain loop gains from it too.
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if soak:
             repeated(line, scratch / "source", (".npy", ".npy"), soak)
             table = soaked(bundle, scratch / "source", keep or scratch / "run", line / "run.yaml")
         elif kills:
-            repeated(line, scratch / "source", FORMATS[0], 40 * kills)
+            repeated(line, scratch / "source", FORMATS[0], 100 * kills)
             table = killed(bundle, scratch, line / "run.yaml", kills)
         else:
             rows = [compared(bundle, line, scratch, suffixes, frames) for suffixes in FORMATS]
@@ -94,7 +98,10 @@ def compared(
 
     def decoding() -> float:
         start = time.perf_counter()
-        for _ in ordered_map(read, pairs):
+        # With our own reader, which is the faster for PNG.
+        for _ in ordered_map(
+            read if suffixes[1] != ".png" else lambda x: [*map(read_pixels, x)], pairs
+        ):
             pass
         return time.perf_counter() - start
 
@@ -144,7 +151,7 @@ def killed(bundle: Path, scratch: Path, config: Path, kills: int) -> Table:
     started(bundle, source, whole, config).wait()
     start_up_s = account(whole)["sessions"][0]["started_s"] - start
     landed = 0
-    for delay_s in np.random.default_rng(0).uniform(start_up_s - 0.1, start_up_s + 0.5, kills):
+    for delay_s in np.random.default_rng(0).uniform(start_up_s - 0.1, start_up_s + 1.2, kills):
         child = started(bundle, source, broken, config)
         time.sleep(delay_s)
         child.kill()
@@ -159,23 +166,29 @@ def killed(bundle: Path, scratch: Path, config: Path, kills: int) -> Table:
 
 
 def soaked(bundle: Path, source: Path, out: Path, config: Path) -> Table:
-    child, memory = started(bundle, source, out, config), []
+    """The host's own speed drifts, so the network is also timed here, in a process that rests."""
+    backend = Detector(bundle, threads=1).backend
+    feed = to_feed(Bundle(bundle).selftest_frames()[:1])
+    child, samples = started(bundle, source, out, config), []
     while child.poll() is None:
         if resident := re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()):
-            memory.append((time.time(), int(resident[1]) / 1024))
-        time.sleep(0.5)
-    rates = np.array(
-        sqlite3.connect(out / FILE).execute("SELECT time_s, fps FROM telemetry").fetchall()
+            backend(feed)
+            start = time.thread_time()
+            backend(feed)
+            samples.append((time.time(), int(resident[1]) / 1024, time.thread_time() - start))
+        time.sleep(0.25)
+    query = "SELECT time_s, fps FROM telemetry"
+    rates, probes = (
+        np.array(sqlite3.connect(out / FILE).execute(query).fetchall()),
+        np.array(samples),
     )
-    rows = [
-        (
-            str(n),
-            f"{np.median(x[:, 1]):.1f}",
-            f"{np.median(np.interp(x[:, 0], *np.array(memory).T)):.1f}",
-        )
-        for n, x in enumerate(np.array_split(rates[:-1], 10), 1)
-    ]
-    return Table(cpu_description(), ("tenth of the run", "FPS", "resident MB"), rows)
+    rows = []
+    for number, tenth in enumerate(np.array_split(rates[:-1], 10), 1):
+        during = probes[(probes[:, 0] > tenth[0, 0] - 5) & (probes[:, 0] <= tenth[-1, 0])]
+        fps, (_, resident_mb, probe_s) = tenth[:, 1].mean(), np.median(during, 0)
+        rows.append((str(number), f"{fps:.1f}", f"{fps * probe_s:.3f}", f"{resident_mb:.1f}"))
+    header = "tenth of the run", "FPS", "frames per probe's time", "resident MB"
+    return Table(cpu_description(), header, rows)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ set -euo pipefail
 
 project=$(cd "$(dirname "$0")/.." && pwd)
 venv=/opt/dmcep
-free=(inotify-simple pyyaml "rich>=13" "typer>=0.16")
+free=(inotify-simple "isal>=1.7" "pillow>=11.1" pyyaml "rich>=13" "typer>=0.16")
 # These come without their dependencies: JetPack's OpenCV needs a NumPy below 2.
 bound=("onnxruntime>=1.20" "pycocotools>=2.0.10")
 

@@ -79,7 +79,8 @@ class Export:
             f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>"
             for kind, (x1, y1, x2, y2) in self.boxes(sample)
         )
-        return f"<annotation><size><width>{SIDE}</width><height>{SIDE}</height></size>{objects}</annotation>"
+        size = f"<size><width>{SIDE}</width><height>{SIDE}</height></size>"
+        return f"<annotation>{size}{objects}</annotation>"
 
     def coco(self, name, val="val", project=None):
         for split in "train", val:

@@ -50,7 +50,7 @@ class Stranger(nn.Module):
 
 
 class Toy(nn.Module):
-    """Shaped like the common YOLO exports: a split, an attention, and a convolution that decodes."""
+    """Like the common YOLO exports: a split, an attention, and a convolution that decodes."""
 
     def __init__(self):
         super().__init__()

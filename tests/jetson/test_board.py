@@ -1,8 +1,10 @@
 """The trees are written out from NVIDIA's layout. None was recorded on a board."""
 
+import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
@@ -84,3 +86,9 @@ def test_the_unit_passes_systemds_check(tmp_path):
     check = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert check.returncode == 0
     assert "dmcep.service" not in check.stderr
+
+
+def test_the_installer_brings_every_dependency_but_jetpacks_own():
+    installer = (JETSON / "install.sh").read_text()
+    base = [re.match(r"[\w-]+", x)[0] for x in requires("dmcep") if "extra ==" not in x]
+    assert [name for name in base if name not in installer] == ["opencv-python-headless"]

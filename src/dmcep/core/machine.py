@@ -25,7 +25,7 @@ def cpu_description() -> str:
 
 
 def keep_freed_memory() -> None:
-    """glibc would return each frame's or training step's buffers to the kernel, and fault them in again."""
+    """glibc would return each frame's buffers to the kernel, and fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         for option in _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD:
             ctypes.CDLL(None).mallopt(option, 2**30)

@@ -41,7 +41,7 @@ def ordered_map(work: Callable[[T], R], items: Iterable[T], threads: int = 0) ->
 
 @contextmanager
 def one_opencv_thread() -> Iterator[None]:
-    """For when every core has a frame of its own, and OpenCV's threads would only get in the way."""
+    """For when every core has a frame of its own, and OpenCV's threads would be in the way."""
     before = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:

@@ -89,8 +89,9 @@ class Pipeline:
     ) -> list[Detections]:
         thresholds = self.thresholds if floor is None else np.minimum(self.thresholds, floor)
         size, way = (self.spec.width, self.spec.height), self.spec.conventions
-        iou = way.nms_iou if way else NMS_IOU
-        return [postprocess(b, s, thresholds, size, iou) for b, s in zip(*outputs, strict=True)]
+        # Other frameworks suppress duplicates before they clip, and so must we to agree with them.
+        rules = (None, way.nms_iou) if way else (size, NMS_IOU)
+        return [postprocess(b, s, thresholds, *rules) for b, s in zip(*outputs, strict=True)]
 
     def _detect_strip(self, echoes: Echoes) -> Detections:
         def detect(tiles: Iterable[Frame]) -> Iterator[Detections]:

@@ -38,16 +38,18 @@ def postprocess(
     boxes: np.ndarray,
     scores: np.ndarray,
     thresholds: np.ndarray,
-    size: tuple[int, int],
+    size: tuple[int, int] | None,
     nms_iou: float = NMS_IOU,
 ) -> Detections:
-    """One frame's candidates as detections inside `size` (width, height)."""
+    """One frame's candidates as detections, inside `size` (width, height) if it is given."""
     if not np.isfinite(scores.sum() + boxes.sum()):
         # NaN passes no threshold, and would read as clean track.
         raise WrongOutputError("The network's output is not finite. Export the model again.")
     passed = scores >= thresholds
     rows, classes = np.nonzero(passed)
-    boxes, scores = boxes[rows].clip(0, np.array(size * 2, np.float32)), scores[rows, classes]
+    boxes, scores = boxes[rows], scores[rows, classes]
+    if size:
+        boxes = boxes.clip(0, np.array(size * 2, np.float32))
     corner_and_size = np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1)
     kept = cv2.dnn.NMSBoxesBatched(corner_and_size, scores, classes, 0, nms_iou)  # type: ignore
     keep = np.asarray(kept, np.int64)

@@ -3,10 +3,12 @@
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dmcep.benchmarks.evaluate import Evaluation, answers, scored
+from dmcep.core.config import parse
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import sha256, write_atomic, write_json
 from dmcep.core.progress import log
@@ -25,9 +27,10 @@ from dmcep.train.teacher import taught_samples
 from dmcep.train.team import current_team
 
 BEST, STATE, HISTORY = "best.safetensors", "resume.safetensors", "history.json"
+_RECIPE = "recipe or --epochs"
 _BATCHES = ("batch-first.jpg", "batch-last.jpg")
 _FILES = (BEST, STATE, HISTORY, "loss.svg", "accuracy.svg", *_BATCHES)
-Identity = dict[str, str | None]
+Identity = dict[str, Any]
 """What a resumed run must share with the run that it goes on from."""
 
 
@@ -65,7 +68,7 @@ def train(
         dataset = replace(dataset, splits={**dataset.splits, "train": lambda: taught})
     model = initial_model(dataset, recipe, init).to(pick_device(device))
     identity = {
-        "recipe or --epochs": json.dumps(asdict(recipe)),
+        _RECIPE: json.dumps(asdict(recipe)),
         "data set" + " or teacher" * bool(teacher): dataset.fingerprint("train", "val"),
         "--init": sha256(init.read_bytes()) if init else None,
     }
@@ -121,8 +124,12 @@ def _save(trainer: Trainer, history: list[Epoch], identity: Identity, out: Path)
 def _resume(trainer: Trainer, path: Path, identity: Identity) -> list[Epoch]:
     team = trainer.team
     tensors, header = team.from_leader(read_tensors(path) if team.leads else ({}, {}))
+    stored = header.get("identity", {})
+    # Parsed, since one from an earlier version lacks the keys that came later.
+    stored |= {_RECIPE: parse(Recipe, json.loads(stored.get(_RECIPE, "{}")), path)}
+    identity = identity | {_RECIPE: parse(Recipe, json.loads(identity[_RECIPE]), path)}
     for what, value in identity.items():
-        if header.get("identity", {}).get(what) != value:
+        if stored.get(what) != value:
             raise DmcepError(
                 f"{path} was started with another {what}. Repeat the first command with "
                 "--resume, or choose another --out."

@@ -1,0 +1,104 @@
+"""Runs the docs' commands and examples, on the output of a much shortened `dmcep demo`."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+
+from dmcep.cli.main import app, main
+from dmcep.core.config import parse, read_yaml
+from dmcep.data.dataset import open_dataset
+from dmcep.export.import_spec import ImportSpec
+from dmcep.service.settings import load_run_settings
+from dmcep.workflows import demo
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+STAND_INS = {"DATA": "runs/demo/data", "BUNDLE": "runs/demo/bundle"}
+# These take many minutes, a GPU, or a file of the reader's. Here they are parsed, and not run.
+ONLY_PARSED = ("train", "compress", "export", "profile", "demo", "build", "import", "merge")
+SHORTENED = {
+    "synth": ["--count", "10"],
+    "bench": ["--seconds", "0.01", "--batch", "1"],
+    "gate": ["--no-speed"],
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def demos(tmp_path_factory):
+    runs = tmp_path_factory.mktemp("runs")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(demo, "_FRAMES", {"train": 8, "val": 8, "test": 4})
+        patch.setattr(demo, "_MINUTES", 0)
+        for task, name in ("track", "demo"), ("bscan", "bscan-demo"):
+            with pytest.raises(SystemExit) as stop:
+                main(["demo", "--task", task, "--out", str(runs / name)])
+            assert stop.value.code in (0, 1)  # So few frames may break the budget by chance.
+            assert (runs / name / "report.html").exists()
+            assert len(list((runs / name / "detections").glob("*.jpg"))) == 4
+    return runs
+
+
+@pytest.fixture
+def checkout(demos, tmp_path, monkeypatch):
+    shutil.copytree(demos, tmp_path / "runs", ignore=shutil.ignore_patterns("steps"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_work(page, checkout, cli):
+    for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        words = [STAND_INS.get(word, word) for word in shlex.split(line, comments=True)]
+        for word in words:
+            if re.match(r"(train|compress|export|runtime|benchmarks|src)/", word):
+                assert list(ROOT.glob(word)), line
+        if words[:1] == ["make"]:
+            assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
+        if "dmcep" not in words:
+            continue
+        name, *arguments = words[words.index("dmcep") + 1 :]
+        if name in ONLY_PARSED or page.name == "benchmarks.md":
+            typer.main.get_command(app).commands[name].make_context(name, arguments)
+        else:
+            status, _, error = cli(name, *arguments, *SHORTENED.get(name, []))
+            assert status == 0, (line, error)
+
+
+@pytest.mark.parametrize("name", ["reference.md", "bscan.md"])
+def test_the_python_examples_run(name, checkout, capsys):
+    for kind, suffix in ("images", "jpg"), ("depth", "png"):
+        shutil.copy(min(checkout.glob(f"runs/demo/data/{kind}/test/*")), f"x.{suffix}")
+    shutil.copy(max(checkout.glob("runs/bscan-demo/data/images/val/*")), "scan.png")
+    (example,) = blocks(ROOT / "docs" / name, "python")
+    exec(example, {})
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")])
+def test_the_settings_load(text, tmp_path):
+    (path := tmp_path / "data.yaml").write_text(text)
+    content = read_yaml(path)
+    if "train" in content:
+        assert list(open_dataset(path).names) == content["names"]
+    elif "position" in content:
+        assert load_run_settings(path).position.start_m == content["position"]["start_m"]
+    else:
+        assert list(parse(ImportSpec, content, path).names) == content["names"]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "jetson/README.md"], ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            titles = re.findall("^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]

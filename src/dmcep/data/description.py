@@ -17,7 +17,7 @@ UNLABELLED = "unlabelled"
 _SPLITS = {"valid": "val", "validation": "val", "unlabeled": UNLABELLED}
 _SPLITS |= {name: name for name in ("train", "val", "test", UNLABELLED)}
 _KEYS = (*_SPLITS, "names", "path", "synthetic", "instrument")
-_OTHERS_KEYS = ("name", "kpt_names", "minival", "trainval")
+_OTHERS_KEYS = r"name|kpt_names|minival|trainval|(train|val|test)[\d_]\w*"
 """Other tools' keys are passed over. These would look like misspellings of ours."""
 _NAME_FILES = ("classes.txt", "*.names", "labelmap.txt", "*/classes.txt", "*/*/classes.txt")
 
@@ -56,8 +56,9 @@ def _stated(source: Path) -> Description:
         for key, value in read_yaml(source, as_text=True).items()
         if value not in ("", "null", "~", [])
     }
-    for key in sorted(content.keys() - {*_KEYS, *_OTHERS_KEYS}):
-        if close := difflib.get_close_matches(key, _KEYS, n=1, cutoff=0.74):
+    for key in sorted(content.keys() - set(_KEYS)):
+        close = difflib.get_close_matches(key, _KEYS, n=1, cutoff=0.74)
+        if close and not re.fullmatch(_OTHERS_KEYS, key):
             raise DmcepError(f"{source}: `{key}` is not a setting. Did you mean `{close[0]}`?")
     entries: dict[str, list[Path]] = {}
     for key, split in _SPLITS.items():

@@ -7,7 +7,6 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.images import DEPTH_SUFFIXES, IMAGE_SUFFIXES, files_by_stem, unmarked
 from dmcep.data.sample import Sample, partner_folder
 
-_LABEL_SUFFIXES = (".txt", ".xml")
 _NO_IMAGES_IN = ("depth", "labels", "annotations", "__macosx")
 
 
@@ -39,7 +38,10 @@ def depth_files(images: Path, stated: Path | None = None) -> dict[str, Path]:
 
 def label_files(images: Path) -> dict[str, Path]:
     homes = (partner_folder(images, kind) for kind in ("labels", "Annotations", "annotations"))
-    found = (files_by_stem(home, _LABEL_SUFFIXES) for home in (*homes, images) if home)
+    # A converter often leaves the XML beside the rows that it wrote.
+    found = (
+        files_by_stem(x, (".xml",)) | files_by_stem(x, (".txt",)) for x in (*homes, images) if x
+    )
     return next((files for files in found if files.keys() - {"classes"}), {})
 
 
@@ -56,7 +58,10 @@ def orphans(images: Path) -> list[Path]:
 def _images(folder: Path, nested: bool) -> list[Path]:
     files = files_by_stem(folder, IMAGE_SUFFIXES)
     beside = not (home := partner_folder(folder, "depth")) or not home.is_dir()
-    found = [path for stem, path in files.items() if not beside or unmarked(stem) == stem]
+    depths = {
+        stem for stem in files if beside and unmarked(stem) != stem and unmarked(stem) in files
+    }
+    found = [path for stem, path in files.items() if stem not in depths]
     for inner in sorted(folder.glob("[!.]*/")) if nested else ():
         if inner.is_dir() and inner.name.lower() not in _NO_IMAGES_IN:
             found += _images(inner, nested)

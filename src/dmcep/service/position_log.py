@@ -7,8 +7,10 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.files import read_limited
 
 CHAINAGE, DISTANCE = "chainage_m", "distance_m"
+_LARGEST_MB = 500
 _KEYS = ("frame", "time_s", "time")
 _EARTH_RADIUS_M = 6_371_008.8
 _LEAST_MOVE_M = 2.0
@@ -17,7 +19,7 @@ _LEAST_MOVE_M = 2.0
 
 def read_position_log(path: Path) -> tuple[str, list[tuple[float, float]]]:
     """What the log holds, such as `frame chainage_m`, and its rows of key and metres."""
-    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+    lines = read_limited(path, _LARGEST_MB).decode("utf-8-sig", "replace").splitlines()
     start, delimiter, columns = _header(lines, path)
     key = next(name for name in _KEYS if name in columns)
     wanted = next(([x] for x in (CHAINAGE, DISTANCE) if x in columns), ["latitude", "longitude"])
@@ -58,7 +60,10 @@ def _row(cells: list[str], columns: list[str], names: list[str], where: str) -> 
             return values
     except (ValueError, IndexError):
         pass
-    raise DmcepError(f"{where}: {' '.join(cells)[:60]!r} does not give {', '.join(names)}. Fix it.")
+    raise DmcepError(
+        f"{where}: {' '.join(cells)[:60]!r} does not give {', '.join(names)}. "
+        "Write plain numbers, with no unit or thousands separator, and times as 2027-01-31T14:05:00."
+    )
 
 
 def _number(cell: str, column: str) -> float:

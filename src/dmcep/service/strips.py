@@ -41,9 +41,7 @@ class Strip:
     def detect(self, detector: Pipeline) -> Detections:
         (found,) = detector.detect([(self._echoes, ())])
         boxes = found.boxes - np.array([self._lead, 0] * 2, np.float32)
-        own = np.flatnonzero(
-            boxes[:, 2] > -self._lead / 4
-        )  # The file before showed the rest whole.
+        own = np.flatnonzero(boxes[:, 2] > 0)  # The file before showed the rest whole.
         zones, sides = tuple(found.zones[i] for i in own), tuple(found.sides[i] for i in own)
         return Detections(
             boxes[own], found.scores[own], found.classes[own], found.capped, zones, sides

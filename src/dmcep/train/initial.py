@@ -6,6 +6,7 @@ from typing import cast
 
 import torch
 
+from dmcep.core.errors import DmcepError
 from dmcep.data.dataset import Dataset
 from dmcep.data.survey import survey
 from dmcep.model.architecture import ModelSpec
@@ -32,6 +33,11 @@ def initial_model(dataset: Dataset, recipe: Recipe, init: Path | None) -> Dmcep:
 def adapted(model: Dmcep, dataset: Dataset, size: int) -> Dmcep:
     """Fit `model` to a data set's input and classes. A class that it knows keeps its weights."""
     old = model.spec
+    if old.input.instrument and not dataset.instrument:
+        raise DmcepError(
+            f"--init is a model of B-scans, but {dataset.source} names no `instrument`. Add its "
+            "profile there, or `instrument: gct-8c`."
+        )
     with_depth = "depth" in old.architecture.streams and dataset.has_depth
     spec = replace(old, names=dataset.names, input=survey(dataset, size, with_depth))
     if "image" in model.backbones and spec.input.channels != old.input.channels:

@@ -221,3 +221,25 @@ def test_free_channel_cuts_stop_before_the_budget_breaks(thin, train_frames, mon
     monkeypatch.setattr(cuts.Cuts, "_misses", lambda _, model, reach: model is passes[2])
     taker = SimpleNamespace(journal=None, judge=SimpleNamespace(recipe=QUICK, costs=None))
     assert cuts.Cuts(thin, taker, train_frames).free_channels(thin, None).model is passes[1]
+
+
+@pytest.mark.parametrize(
+    ("drops", "epochs"),
+    [([0.5], [6]), ([3], [6]), ([1.5, 0.5], [6, 2]), ([1.5, 1.2, 1.1], [6, 2, 12])],
+)
+def test_only_a_near_miss_is_recovered_again(thin, monkeypatch, drops, epochs):
+    recipe, left, seen = (
+        replace(DEFAULT, recovery=replace(DEFAULT.recovery, epochs=6)),
+        iter(drops),
+        [],
+    )
+
+    def take(_name, _parent, _precision, make):
+        seen.append(make.args[-1].epochs)
+        drop = next(left)
+        return SimpleNamespace(figures=SimpleNamespace(drop=drop, breach="over" * (drop > 1)))
+
+    taker = SimpleNamespace(take=take, journal=None, judge=SimpleNamespace(recipe=recipe))
+    monkeypatch.setattr(pruning.Pruning, "_has_time", lambda *_: True)
+    search = pruning.Pruning(SimpleNamespace(network=thin), taker, None, 0)
+    assert (search._recovered(None, None, 1).figures.drop, seen) == (drops[-1], epochs)

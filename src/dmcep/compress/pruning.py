@@ -26,30 +26,21 @@ class Pruning:
     def __init__(self, start: Step, taker: StepTaker, train: FrameSet, until_s: float) -> None:
         self.start, self.taker, self.recipe = start, taker, taker.judge.recipe
         self.train, self.until_s = train, until_s
-        self.cuts = Cuts(start.network, taker, train)
+        self.cuts, self._recoveries = Cuts(start.network, taker, train), 0
 
     def climb(self) -> Step:
         """The fastest float model found."""
         best = self._untrained()
         teacher = folded(best.network)  # It scores as the original does, in half the time.
-        depth, near_miss = 1.0, None
-        for number in range(self.recipe.rounds):
-            schedule = replace(self.recipe.recovery, seed=self.recipe.recovery.seed + number + 1)
-            schedule = _gentler(schedule) if near_miss else schedule
-            affordable = self._affordable(near_miss or best, teacher, schedule)
-            if affordable.epochs < min(_LEAST_EPOCHS, self.recipe.recovery.epochs // 3):
+        for depth in (0.5**number for number in range(self.recipe.rounds)):
+            if not self._has_time(best, teacher, self.recipe.recovery):
                 log.info("The time budget leaves no room for another round")
                 break
-            pruned = near_miss or self._cut(best, depth)
             # Once a cut has failed at half depth too, the change of activation may be the cause.
-            relu = self.recipe.relu * (depth > 0.25)
-            recover = partial(self._recover, pruned, teacher, relu, schedule)
-            step = self._take("recover", pruned, recover)
-            assert step is not None
-            if near_miss is None and self._is_near_miss(step):
-                near_miss = step
-            else:
-                best, depth, near_miss = _better(best, step), depth / 2, None
+            step = self._recovered(
+                self._cut(best, depth), teacher, self.recipe.relu * (depth > 0.25)
+            )
+            best = _better(best, step)
             if best is step and self.recipe.budget.max_drop - step.figures.drop < _LEAST_HEADROOM:
                 break
         return best
@@ -86,9 +77,25 @@ class Pruning:
     def _take(self, name: str, parent: Step, make: Maker) -> Step | None:
         return self.taker.take(name, parent, "fp16", make)
 
-    def _is_near_miss(self, step: Step) -> bool:
-        reach = self.recipe.budget.max_drop + _NEAR_MISS_POINTS
-        return step.figures.breach is not None and step.figures.drop < reach
+    def _recovered(self, step: Step, teacher: Dmcep, relu: float) -> Step:
+        """A recovery that just misses the budget is followed by a gentler one, then a longer."""
+        first, reach = self.recipe.recovery, self.recipe.budget.max_drop + _NEAR_MISS_POINTS
+        for schedule in first, _gentler(first), _longer(first):
+            if schedule is not first and not self._has_time(step, teacher, schedule):
+                break
+            self._recoveries += 1
+            seeded = replace(schedule, seed=schedule.seed + self._recoveries)
+            step = (
+                self._take("recover", step, partial(self._recover, step, teacher, relu, seeded))
+                or step
+            )
+            if not step.figures.breach or step.figures.drop >= reach:
+                break
+        return step
+
+    def _has_time(self, step: Step, teacher: Dmcep, schedule: Schedule) -> bool:
+        least = min(_LEAST_EPOCHS, self.recipe.recovery.epochs // 3)
+        return self._affordable(step, teacher, schedule).epochs >= least
 
     def _recover(
         self, step: Step, teacher: Dmcep, relu: float, schedule: Schedule, state_file: Path
@@ -116,6 +123,10 @@ def _better(best: Step, step: Step | None) -> Step:
 
 
 def _gentler(schedule: Schedule) -> Schedule:
-    """After a near miss: shorter, slower, and ending on whole frames."""
+    """Shorter, slower, and ending on whole frames."""
     epochs, rate = -(-schedule.epochs // 3), schedule.learning_rate / 3
     return replace(schedule, epochs=epochs, learning_rate=rate, finish=0.3)
+
+
+def _longer(schedule: Schedule) -> Schedule:
+    return replace(schedule, epochs=2 * schedule.epochs, learning_rate=schedule.learning_rate * 0.6)

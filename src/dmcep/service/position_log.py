@@ -62,7 +62,7 @@ def _row(cells: list[str], columns: list[str], names: list[str], where: str) -> 
         pass
     raise DmcepError(
         f"{where}: {' '.join(cells)[:60]!r} does not give {', '.join(names)}. "
-        "Write plain numbers, with no unit or thousands separator, and times as 2027-01-31T14:05:00."
+        "Write plain numbers, with no units or separators, and times as 2027-01-31T14:05:00."
     )
 
 

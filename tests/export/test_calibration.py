@@ -1,4 +1,5 @@
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import torch
 
 from dmcep import Detector
 from dmcep.core.preprocess import to_feed
+from dmcep.export import calibration
 from dmcep.export.calibration import calibrate, least_error_limit
 
 
@@ -44,3 +46,20 @@ def test_rare_peaks_are_kept_and_a_lone_outlier_is_not(peaks, kept):
     limit = least_error_limit(torch.tensor(counts).float(), torch.tensor(edges).float())
     assert (limit > 19.5) == kept
     assert limit > 4
+
+
+def test_a_frames_feed_outlives_its_activations(traced, train_frames, monkeypatch):
+    feeds, collect = [], calibration.modelopt().calib.HistogramCalibrator.collect
+
+    def watched_feed(frames):
+        feeds.append(weakref.ref((feed := to_feed(frames))["depth"]))
+        return feed
+
+    def checked(histogram, values):
+        assert values.numel() == 1 or feeds[-1]() is not None
+        collect(histogram, values)
+
+    monkeypatch.setattr(calibration, "to_feed", watched_feed)
+    monkeypatch.setattr(calibration.modelopt().calib.HistogramCalibrator, "collect", checked)
+    calibration.calibrate(traced, train_frames.balanced(1))
+    assert len(feeds) == 2

@@ -58,7 +58,7 @@ def test_every_int8_convolution_runs_as_an_integer_kernel(traced, ranges, tmp_pa
 def test_openvino_fuses_silu_into_the_convolutions(traced, ranges):
     pytest.importorskip("openvino")
     backend = OpenVinoBackend(lower(traced, "cpu", "int8", ranges).content)
-    operators = backend.request.get_compiled_model().get_runtime_model().get_ops()
+    operators = backend.requests[0].get_compiled_model().get_runtime_model().get_ops()
     assert not [op for op in operators if INSIDE_SILU in op.get_friendly_name()]
 
 

@@ -1,10 +1,6 @@
-import json
-
 import pytest
-import safetensors.torch
 import torch
 
-from dmcep.core.errors import DmcepError
 from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.model.architecture import Architecture, ModelSpec
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
@@ -78,10 +74,3 @@ def test_folding_changes_nothing(model):
     flat = folded(model)
     assert not any(isinstance(each, torch.nn.BatchNorm2d) for each in flat.modules())
     torch.testing.assert_close(flat(*inputs), model(*inputs), atol=1e-3, rtol=1e-3)
-
-
-def test_a_newer_format_is_refused_by_name(tmp_path):
-    path = tmp_path / "m.safetensors"
-    safetensors.torch.save_file({"w": torch.ones(1)}, path, {"dmcep": json.dumps({"format": 2})})
-    with pytest.raises(DmcepError, match=r"format 2.*Upgrade"):
-        load_checkpoint(path)

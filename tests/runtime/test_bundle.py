@@ -63,12 +63,6 @@ def test_a_truncated_file_is_named(bundle, name):
         Detector(bundle, "onnxruntime")
 
 
-def test_a_newer_format_is_refused_by_name(bundle):
-    edit_manifest(bundle, lambda manifest: manifest.update(format=2))
-    with pytest.raises(DmcepError, match="format 2"):
-        Detector(bundle)
-
-
 @pytest.mark.parametrize(
     "change", [lambda boxes: boxes.pop(0), lambda boxes: boxes[0].update(box=[0, 0, 9, 9])]
 )

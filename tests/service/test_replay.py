@@ -175,8 +175,8 @@ def test_a_backend_error_is_a_missed_frame_and_a_dead_backend_stops_the_run(
 def test_reaching_the_cap_is_recorded(inspect, source, monkeypatch):
     original = Detector.__init__
 
-    def reporting_everything(self, *arguments):
-        original(self, *arguments)
+    def reporting_everything(self, *arguments, **options):
+        original(self, *arguments, **options)
         self.thresholds[:] = 1e-30
 
     monkeypatch.setattr(Detector, "__init__", reporting_everything)

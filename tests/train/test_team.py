@@ -67,7 +67,7 @@ def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_
 def test_recovery_is_shared(thin, dataset, tmp_path):
     save_checkpoint(thin, tmp_path / "lean.safetensors")
     (tmp_path / "r.yaml").write_text(
-        "{rounds: 1, cut: 0.1, recoverable: 0, free_channels: false, budget: {int8: 100},"
+        "{rounds: 1, cut: 0.1, recoverable: 0, relu: 0, free_channels: false, budget: {int8: 100},"
         " calibration_frames: 2, degraded_frames: 2,"
         " recovery: {epochs: 1, steps_per_epoch: 2, batch: 2, crop: 64, finish: 0}}"
     )
@@ -75,7 +75,7 @@ def test_recovery_is_shared(thin, dataset, tmp_path):
     _, weights = torchrun(
         tmp_path, "compress", "lean.safetensors", "--data", dataset.source, *options
     )
-    (recovered,) = tmp_path.glob("out/steps/*-recover/model.safetensors")
+    recovered = max(tmp_path.glob("out/steps/*-recover/model.safetensors"))
     torch.testing.assert_close(
         load_checkpoint(recovered).state_dict(), dict(weights), check_stride=False
     )

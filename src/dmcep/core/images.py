@@ -4,6 +4,7 @@ import io
 import math
 import os
 import re
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,8 @@ DEPTH_SUFFIXES = (*IMAGE_SUFFIXES, ".npy")
 DEPTH_MARKS = ("_depth", "-depth", ".depth")
 MOST_PIXELS, LARGEST_IMAGE_MB = 128_000_000, 1100
 _MAPPED_BYTES = 64e6
+# Pillow warns of a torn TIFF's header, and we then refuse the file in words of our own.
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
 _READERS: dict[bytes, Callable[[io.BytesIO], ImageFile]] = {
     b"\x89P": PngImageFile,
     b"\xff\xd8": JpegImageFile,

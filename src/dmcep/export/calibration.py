@@ -55,7 +55,8 @@ def calibrate(graph: onnx.ModelProto, frames: Sequence[Frame]) -> Int8Ranges:
 
     def activations(label: str) -> Iterator[tuple[int, np.ndarray]]:
         for frame in progress(frames, label, len(frames)):
-            yield from zip(owners.values(), session.run(None, to_feed([frame])), strict=True)
+            feed = to_feed([frame])  # An input that is also an output comes back as a view of this.
+            yield from zip(owners.values(), session.run(None, feed), strict=True)
 
     peaks = np.full(len(groups), _SMALLEST_RANGE, np.float32)
     for index, values in activations("Finding ranges"):

@@ -43,6 +43,7 @@ class LayerGraph:
             for tensor in node.input:
                 self.readers[tensor].append(node)
         self._weights = {x.name for x in model.graph.initializer if len(x.dims) == 4}
+        self._weights |= {x.output[0] for x in self.nodes if x.op_type == "DequantizeLinear"}
         convs = [node for node in self.nodes if self._is_layer(node)]
         self.layers = {node.name: self._layer(node) for node in convs}
         self.body = self._leading_to(node.output[0] for node in convs)

@@ -12,12 +12,12 @@ from typing import Any
 from dmcep.core.preprocess import Feed
 from dmcep.runtime.onnxruntime_backend import open_session
 from dmcep.runtime.openvino_backend import OpenVinoBackend
-from dmcep.runtime.profile import MODULES, module_of
+from dmcep.runtime.profile import IMPORTED, MODULES, module_of
 from dmcep.runtime.tensorrt_api import tensorrt
 from dmcep.runtime.tensorrt_backend import Lane
 
 _RUNS = 30
-_CONV_NAME = re.compile(rf"(?:{'|'.join(MODULES)})\.[\w.]+")
+_CONV_NAME = re.compile(rf"(?:{'|'.join((*MODULES, IMPORTED))})\.[\w.]+")
 _CONVERSIONS = (
     *("ReorderInput", "ReorderOutput", "Transpose", "QuantizeLinear", "DequantizeLinear"),
     *("Reorder", "Convert", "FakeQuantize"),

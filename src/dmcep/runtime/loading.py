@@ -17,6 +17,7 @@ from dmcep.runtime.engine_cache import EngineCache
 from dmcep.runtime.onnxruntime_backend import OnnxRuntimeBackend
 from dmcep.runtime.openvino_backend import OpenVinoBackend
 from dmcep.runtime.selftest import disagreement
+from dmcep.runtime.simulation import rounding_properly
 from dmcep.runtime.tensorrt_api import why_unusable
 from dmcep.runtime.tensorrt_backend import TensorRtBackend
 
@@ -74,6 +75,7 @@ def graph_backend(
         return TensorRtBackend(cache.plan(settings or cache.chosen_settings()))
     if name == "openvino":
         return OpenVinoBackend(graph, threads, lanes)
+    graph = rounding_properly(graph) if name == SIMULATED else graph
     backend = OnnxRuntimeBackend(graph, threads, lanes, integer_kernels=name != SIMULATED)
     backend.name = name
     return backend

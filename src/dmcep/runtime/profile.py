@@ -10,7 +10,7 @@ from dmcep.core.spec import Precision
 
 FORMAT = 1
 IMPORTED = "imported"
-MODULES = ("backbones", "dwmff", "smcfa", "neck", "head", IMPORTED)
+MODULES = ("backbones", "dwmff", "smcfa", "neck", "head")
 OTHER = "decoding and other"
 
 
@@ -31,7 +31,7 @@ class Profile:
 
 def module_of(layer: str) -> str:
     """The module that a layer belongs to, from its name in a graph or in an engine."""
-    found = re.search(rf"\b({'|'.join(MODULES)})[./]", layer)
+    found = re.search(rf"\b({'|'.join((*MODULES, IMPORTED))})[./]", layer)
     return found[1] if found else OTHER
 
 

@@ -30,7 +30,7 @@ def profile_bundle(bundle: Bundle, name: str | None = None) -> Profile:
         {
             module: sum(layer.ms for layer in layers if layer.module == module) / graph.batch
             for module in (
-                *([IMPORTED] if bundle.manifest.input.conventions else MODULES[:-1]),
+                *([IMPORTED] if bundle.manifest.input.conventions else MODULES),
                 OTHER,
             )
         },

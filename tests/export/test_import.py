@@ -283,9 +283,9 @@ def test_a_teacher_labels_only_what_has_no_label_file(cli, imported, dataset, da
         file.write("unlabelled: images\n")  # It holds the held-out frames too, which must stay out.
     partly = open_dataset(data_copy)
     samples = taught_samples(partly, Detector(imported))
-    assert samples[:2] + samples[16:] == partly.samples("train")[:2] * 7
+    assert (len(samples), samples[:2]) == (16, partly.samples("train")[:2])
     hits = []
-    for taught, known in zip(samples[2:16], dataset.samples("train")[2:], strict=True):
+    for taught, known in zip(samples[2:], dataset.samples("train")[2:], strict=True):
         ours, truth = partly.labels(taught), dataset.labels(known)
         hits += [
             *(

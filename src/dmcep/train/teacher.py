@@ -48,7 +48,4 @@ def taught_samples(dataset: Dataset, teacher: Pipeline) -> list[Sample]:
         boxes = tuple((teacher.names[kind], *box) for kind, box in rows)
         return replace(sample, label=NamedBoxes(sample.image, boxes))
 
-    # A teacher's boxes are looser than true ones, so those make up about half of what is shown.
-    labelled = [sample for sample in samples if sample.label is not None]
-    repeats = labelled * (count // len(labelled) - 1) if labelled else []
-    return [*progress(ordered_map(taught, samples), "Labelling", len(samples)), *repeats]
+    return list(progress(ordered_map(taught, samples), "Labelling", len(samples)))

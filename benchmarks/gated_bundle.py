@@ -35,7 +35,7 @@ def main(out: Path) -> None:
         lean = pruner.apply([Cut(1, ()), Cut(2, ())])
         for _ in range(2):
             lean = without_deepest_level(lean, train, Schedule(batch=8))
-        thin = with_fewer_channels(lean, 0.9, COST_MODELS["tensorrt"], train, Schedule(batch=8))
+        thin = with_fewer_channels(lean, 0.95, COST_MODELS["tensorrt"], train, Schedule(batch=8))
         save_checkpoint(thin, folder / "thin.safetensors")
         export_bundle(folder / "thin.safetensors", out, "int8", dataset)
 

@@ -13,6 +13,7 @@ from dmcep.runtime.postprocess import Detections
 
 OVERLAP = 0.2
 """Of a tile. A reflector of up to half that is seen whole, with its surroundings, in some tile."""
+_SHARED, _NESTED = 0.3, 0.7
 
 
 class _Seen(NamedTuple):
@@ -52,7 +53,9 @@ def detect_strip(
             if cut_right and box[0] > starts[number + 1] + 2 * margin:
                 continue
             seen = _Seen(box, float(score), int(kind), cut_left or cut_right)
-            twin = next((i for i in before if _same(merged[i], seen)), None)
+            # Within one tile, a box inside another is a part of the same reflector.
+            own = (i for i in range(open_from, len(merged)) if _same(merged[i], seen, _NESTED))
+            twin = next((i for i in before if _same(merged[i], seen, _SHARED)), next(own, None))
             if twin is not None:
                 seen, merged[twin] = _joined(merged[twin], seen), seen._replace(kind=-1)
             merged.append(seen)
@@ -67,10 +70,10 @@ def detect_strip(
     )
 
 
-def _same(first: _Seen, second: _Seen) -> bool:
+def _same(first: _Seen, second: _Seen, share: float) -> bool:
     shared = np.minimum(first.box[2:], second.box[2:]) - np.maximum(first.box[:2], second.box[:2])
     least = np.minimum(first.box[2:] - first.box[:2], second.box[2:] - second.box[:2])
-    needed = np.array([0 if first.cut and second.cut else 0.3, 0.3]) * least
+    needed = np.array([0 if first.cut and second.cut else share, share]) * least
     return first.kind == second.kind and bool((shared > needed).all())
 
 

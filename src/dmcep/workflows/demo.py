@@ -40,12 +40,12 @@ def run_demo(out: Path, task: Literal["track", "bscan"] = "track") -> dict[str, 
         rounds=1,
         budget=Budget(int8=1),  # QAT only if the budget needs it.
         free_channels=False,
-        cut=0.1,
+        cut=0,  # So short a recovery can absorb ReLU or fewer channels, but not both.
         recoverable=0,
-        relu=0.65,
+        relu=0.55,
         degraded_frames=30,
     )
-    short = replace(recipe.recovery, epochs=10, steps_per_epoch=13, learning_rate=3e-4, finish=0)
+    short = replace(recipe.recovery, epochs=12, steps_per_epoch=13, learning_rate=3e-4, finish=0)
     recipe = replace(recipe, recovery=short)
     ladder = compress(BSCAN_CHECKPOINT if task == "bscan" else CHECKPOINT, dataset, out, recipe)
 

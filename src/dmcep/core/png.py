@@ -25,7 +25,7 @@ def read_gray(content: bytes, mode: str, size: tuple[int, int]) -> np.ndarray:
     inflater, expected = isal_zlib.decompressobj(), size[1] * (1 + size[0] * depth)
     try:
         rows = memoryview(inflater.decompress(_image_data(content), expected + 1))
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise ValueError(str(error)) from error
     if len(rows) != expected or not inflater.eof:
         raise ValueError("the image data has the wrong length")

@@ -74,8 +74,8 @@ def test_a_step_that_recovery_cannot_save_is_undone(finished):
     _, figures = finished
     steps = taken(figures)
     assert steps[:4] == [(name, True) for name in ("fold", "slim", "branches", "levels")]
-    assert steps[-3:] == [("channels", False), ("recover", False), ("int8", True)]
-    assert "loses" in figures["steps"][-2]["reason"]
+    assert steps[-4:-1] == [("channels", False), ("recover", False), ("int8", True)]
+    assert "loses" in figures["steps"][-3]["reason"]
 
 
 def test_the_reported_figure_is_the_bundles_own_on_test(finished, dataset, model):
@@ -122,11 +122,13 @@ def test_a_killed_run_resumes_to_the_same_model(finished, dataset, tmp_path, mon
     shutil.copytree(
         finished[0] / "steps",
         tmp_path / "steps",
-        ignore=shutil.ignore_patterns("*-recover", "*-int8"),
+        ignore=shutil.ignore_patterns("*-recover", "*-int8", "*-inputs"),
     )
     notes = json.loads((journal := tmp_path / "steps/journal.json").read_text())
     journal.write_text(
-        json.dumps({k: v for k, v in notes.items() if not k.endswith(("recover", "int8"))})
+        json.dumps(
+            {k: v for k, v in notes.items() if not k.endswith(("recover", "int8", "inputs"))}
+        )
     )
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "run_epoch", dies_in_recovery)
@@ -170,6 +172,31 @@ def test_int8_that_is_slower_on_the_cpu_stays_in_the_tensorrt_graph(
     assert figures["steps"][1]["reason"] == "is no faster"
     graphs = Bundle(tmp_path / "out/bundle").manifest.graphs
     assert (graphs["cpu"].precision, graphs["tensorrt"].precision) == ("fp32", "int8")
+
+
+@pytest.mark.parametrize(
+    ("speedup", "cost", "kept"), [(2, 0.1, True), (1, 0.1, False), (2, 0.5, False)]
+)
+def test_integer_inputs_are_kept_only_if_faster_and_cheap(speedup, cost, kept):
+    def step(name, parent, speedup, drop):
+        figures = SimpleNamespace(speedup=speedup, drop=drop, breach=None)
+        return Step(None, name, "", 0, False, None, figures, parent)
+
+    made = {"int8": (1, 0), "inputs": (speedup, cost)}
+    taker = SimpleNamespace(
+        take=lambda name, parent, *_: step(name, parent, *made[name]),
+        judge=SimpleNamespace(recipe=DEFAULT, target="cpu"),
+        spent_s=0,
+    )
+    final, _ = quantization.Quantization(taker, None, 1).climb(step("fold", None, 0.5, 0))
+    assert final.name == ("inputs" if kept else "int8")
+
+
+def test_integer_inputs_reach_the_cpu_graph_alone(finished):
+    out, figures = finished
+    graphs = Bundle(out / figures["steps"][-1]["bundle"]).manifest.graphs
+    left = set(graphs["tensorrt"].float_layers) - set(graphs["cpu"].float_layers)
+    assert left == {"backbones.image.stem.0", "backbones.depth.stem.0"}
 
 
 def test_a_sensitive_block_is_found_by_map_and_left_in_float(

@@ -15,9 +15,8 @@ from dmcep.runtime.loading import SIMULATED, cpu_backends
 from dmcep.runtime.onnxruntime_backend import open_session
 from dmcep.runtime.openvino_backend import INSIDE_SILU, OpenVinoBackend
 
-EDGES = {f"backbones.{stream}.stem.0" for stream in ("image", "depth")} | {
-    f"head.{tower}.{level}.2" for tower in ("sides", "classes") for level in range(3)
-}
+FIRST = {f"backbones.{stream}.stem.0" for stream in ("image", "depth")}
+EDGES = FIRST | {f"head.{tower}.{level}.2" for tower in ("sides", "classes") for level in range(3)}
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +45,10 @@ def test_fp32_agrees_with_pytorch_and_int8_is_close(
     assert int8.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.02)
 
 
-@pytest.mark.parametrize("extra", [(), ("neck.lateral3",)])
-def test_every_int8_convolution_runs_as_an_integer_kernel(traced, ranges, tmp_path, extra):
+@pytest.mark.parametrize("kept", [EDGES, EDGES | {"neck.lateral3"}, EDGES - FIRST])
+def test_every_int8_convolution_runs_as_an_integer_kernel(traced, ranges, tmp_path, kept):
     assert set(ranges.float_layers) == EDGES
-    ranges = replace(ranges, float_layers=ranges.float_layers + extra)
+    ranges = replace(ranges, float_layers=tuple(kept))
     open_session(lower(traced, "cpu", "int8", ranges).content, diagnostics=tmp_path)
     kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
     assert kernels["QLinearConv"] == len(LayerGraph(traced).layers) - len(ranges.float_layers)

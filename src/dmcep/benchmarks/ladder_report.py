@@ -41,7 +41,7 @@ def ladder_chart(ladder: dict[str, Any]) -> str:
         )
         for number, step in enumerate(steps)
         # A cut that waits for its recovery is not a model that anyone would choose.
-        if not step["breach"] or step["step"] in ("fold", "recover", "int8", "qat", "fallback")
+        if not step["breach"] or step["step"] not in ("slim", "branches", "levels", "channels")
     ]
     return sections.trade_chart(
         f"The ladder, on {'synthetic ' * ladder['synthetic']}val frames",

@@ -28,14 +28,22 @@ class Quantization:
         """The step to ship, and the best INT8 step, which the other graph may still use."""
         best = self.taker.take("int8", start, "int8", partial(self._calibrated, start.model))
         assert best is not None
-        costly = best.figures.drop - start.figures.drop > self.recipe.budget.int8
-        wanted = isinstance(best.model, Dmcep) and (best.figures.breach or costly)
+        wanted = isinstance(best.model, Dmcep) and self._too_costly(best, start)
         if wanted and self.taker.spent_s + self._qat_s(best) < self.until_s:
             best = self._tried("qat", best, self._trained)
         # Float layers cost speed, so they are for a broken budget only.
         if best.figures.breach and self.taker.spent_s < self.until_s:
             best = self._tried("fallback", best, self._partly_float)
+        on_time = self.taker.spent_s < self.until_s
+        if self.judge.target == "cpu" and on_time and not self._too_costly(best, start):
+            step = self.taker.take("inputs", best, "int8", partial(self._integer_inputs, best))
+            if step and not step.fault(best) and not self._too_costly(step, start):
+                best = step
         return start if best.fault(start) else best, best
+
+    def _too_costly(self, step: Step, start: Step) -> bool:
+        cost = step.figures.drop - start.figures.drop
+        return bool(step.figures.breach) or cost > self.recipe.budget.int8
 
     def _tried(self, name: str, best: Step, make: Callable[[Step, Path], Made | None]) -> Step:
         step = self.taker.take(name, best, "int8", partial(make, best)) or best
@@ -50,6 +58,15 @@ class Quantization:
         result = copy.deepcopy(model)
         result.int8 = calibrate(self.judge.traced(result), frames)
         return Made(result, f"{len(frames)} frames")
+
+    def _integer_inputs(self, step: Step, _: Path) -> Made:
+        """In a thin network, float first convolutions take a fifth of a CPU's time."""
+        model, ranges = copy.deepcopy(step.model), step.model.int8
+        assert ranges is not None
+        first = LayerGraph(self.judge.traced(model)).first_layers()
+        kept = tuple(name for name in ranges.float_layers if name not in first)
+        model.int8 = replace(ranges, float_layers=kept)
+        return Made(model, "first convolutions in INT8")
 
     def _trained(self, step: Step, state_file: Path) -> Made:
         schedule = self.recipe.qat

@@ -49,17 +49,21 @@ class LayerGraph:
         self.body = self._leading_to(node.output[0] for node in convs)
         """The nodes up to the last convolutions. What follows them is the decoding."""
 
-    def edge_layers(self) -> tuple[str, ...]:
-        """The convolutions that read the frame, and those that write logits or fusion weights."""
-        fed = {tensor for node in self.body for tensor in node.input}
+    def first_layers(self) -> tuple[str, ...]:
+        """The convolutions that read the frame."""
         after_a_conv: set[str] = set()
         for node in self.body:
             if node.op_type == "Conv" or after_a_conv.intersection(node.input):
                 after_a_conv.update(node.output)
+        return tuple(k for k, v in self.layers.items() if v.node.input[0] not in after_a_conv)
+
+    def edge_layers(self) -> tuple[str, ...]:
+        """The first convolutions, and those that write logits or fusion weights."""
+        fed, first = {tensor for node in self.body for tensor in node.input}, self.first_layers()
         return tuple(
             name
             for name, layer in self.layers.items()
-            if layer.node.input[0] not in after_a_conv
+            if name in first
             or layer.output not in fed
             or all(reader.op_type == "Slice" for reader in self.readers[layer.output])
         )

@@ -63,6 +63,7 @@ def graph_backend(
     threads: int | None = None,
     settings: BuildSettings | None = None,
     throughput: bool = False,
+    cached: bool = False,
 ) -> Backend:
     """`graph` on the backend `name`, with no self-test.
 
@@ -74,7 +75,7 @@ def graph_backend(
         cache = EngineCache(graph, current_gpu().name)
         return TensorRtBackend(cache.plan(settings or cache.chosen_settings()))
     if name == "openvino":
-        return OpenVinoBackend(graph, threads, lanes)
+        return OpenVinoBackend(graph, threads, lanes, cached=cached)
     graph = rounding_properly(graph) if name == SIMULATED else graph
     backend = OnnxRuntimeBackend(graph, threads, lanes, integer_kernels=name != SIMULATED)
     backend.name = name
@@ -92,7 +93,7 @@ def open_backend(
     if name not in GRAPH_OF:
         raise DmcepError(f"A bundle does not run on {name!r}. Use one of: {', '.join(GRAPH_OF)}.")
     target = GRAPH_OF[name]
-    backend = graph_backend(bundle.graph(target), name, threads, settings, throughput)
+    backend = graph_backend(bundle.graph(target), name, threads, settings, throughput, cached=True)
     entry = bundle.manifest.graphs[target]
     expected = entry.expected_on.get(name, entry.expected)
     if problem := disagreement(backend, bundle.selftest_frames(), expected):

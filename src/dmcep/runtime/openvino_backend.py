@@ -1,18 +1,23 @@
 """Runs a graph on OpenVINO's CPU kernels."""
 
 import sys
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from dmcep.core.errors import require_extra
+from dmcep.core.files import sha256
+from dmcep.core.machine import cpu_description
 from dmcep.core.parallel import core_count
 from dmcep.core.preprocess import Feed
+from dmcep.runtime.cache import cache_root, keep_newest, store, stored
 from dmcep.runtime.lanes import Lanes, Run
 
 INSIDE_SILU = "/inside-silu"
 """Marks the Q/DQ pairs that a graph has only so that ONNX Runtime can run SiLU on integers."""
+_CACHED_GRAPHS = 8
 
 
 def import_openvino() -> ModuleType:
@@ -30,7 +35,12 @@ class OpenVinoBackend(Lanes):
     batch = 1
 
     def __init__(
-        self, graph: object, threads: int | None = None, lanes: int = 1, profiled: bool = False
+        self,
+        graph: object,
+        threads: int | None = None,
+        lanes: int = 1,
+        profiled: bool = False,
+        cached: bool = False,
     ) -> None:
         """`graph` is the content of an ONNX file, or an OpenVINO model. Lanes share `threads`."""
         core = import_openvino().Core()
@@ -42,8 +52,7 @@ class OpenVinoBackend(Lanes):
             "ENABLE_CPU_PINNING": False,
             "PERF_COUNT": profiled,
         }
-        model = _with_whole_silu(core.read_model(graph)) if isinstance(graph, bytes) else graph
-        self._compiled = core.compile_model(model, "CPU", settings)
+        self._compiled = (_cached if cached else _compiled)(core, graph, settings)
         self.requests: list[Any] = []
         super().__init__(self._runner, lanes)
 
@@ -56,6 +65,25 @@ class OpenVinoBackend(Lanes):
             return outputs[0], outputs[1]
 
         return run
+
+
+def _compiled(core: Any, graph: Any, settings: dict[str, object]) -> Any:
+    model = _with_whole_silu(core.read_model(graph)) if isinstance(graph, bytes) else graph
+    return core.compile_model(model, "CPU", settings)
+
+
+def _cached(core: Any, graph: Any, settings: dict[str, object]) -> Any:
+    """Compiling an INT8 graph takes half a second. An account with no cache pays that each time."""
+    key = f"{sha256(graph)} {import_openvino().__version__} {cpu_description()}"
+    path = cache_root() / "openvino" / f"{sha256(key.encode())[:20]}.blob"
+    with suppress(OSError):
+        if content := stored(path):
+            return core.import_model(content, "CPU", settings)
+    compiled = _compiled(core, graph, settings)
+    with suppress(OSError):
+        store(path, compiled.export_model().getvalue())
+        keep_newest(path.parent, "*.blob", _CACHED_GRAPHS)
+    return compiled
 
 
 def _with_whole_silu(model: Any) -> Any:

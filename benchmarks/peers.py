@@ -41,6 +41,7 @@ from dmcep.runtime.pipeline import Pipeline
 from dmcep.train.recipe import Schedule
 
 FURTHER = "The original, trained further"
+Entrants = dict[str, tuple[Dmcep, list[Schedule]]]
 CHOOSING_FRAMES = 100
 ACCURATE_ENOUGH = 0.01
 """A tool's best setting is its fastest within this much mAP50-95 of its most accurate."""
@@ -106,43 +107,47 @@ def tools(
     train: FrameSet,
     feeds: list[Feed],
     out: Path,
-    entrants: dict[str, tuple[Dmcep, Schedule]],
+    entrants: Entrants,
 ) -> Iterator[tuple[str, stock_tools.Variants]]:
     graph, bundle = trace(original), Bundle(run / "bundle")
-    yield "FP32", stock_tools.on_every_runtime(graph)
+    yield "FP32", stock_tools.unquantized(graph)
     yield "dmcep", ((f"on {name}", open_backend(bundle, name)) for name in cpu_backends())
     yield "dmcep before INT8", stock_tools.on_every_runtime(trace(last_float_model(run)))
     yield "quantize_static", stock_tools.onnxruntime_static(graph, feeds)
     yield "NNCF", stock_tools.openvino_nncf(graph, feeds)
     yield "ModelOpt", stock_tools.on_every_runtime(stock_tools.modelopt_default(original, feeds))
 
-    for name, (model, schedule) in entrants.items():
-        graph = trace(trained(model, train, schedule, out / name))
+    for name, (model, schedules) in entrants.items():
+        for number, schedule in enumerate(schedules, 1):
+            model = trained(model, train, schedule, out / name / str(number))
+        graph = trace(model)
         if name == FURTHER:
             yield name, stock_tools.on_every_runtime(graph)
         else:
             yield f"{name} + NNCF", stock_tools.openvino_nncf(graph, feeds)
 
 
-def trainees(
-    run: Path, original: Dmcep, ratios: list[float], narrow: float
-) -> dict[str, tuple[Dmcep, Schedule]]:
-    """Each gets our optimizer, our views, and as many steps as our result had."""
+def trainees(run: Path, original: Dmcep, ratios: list[float], narrow: float) -> Entrants:
+    """Each gets our optimizer, our views, and as many steps as our result had.
+
+    The original takes them in runs as long as our recoveries were, and the others in one.
+    """
     recovery = CompressRecipe().recovery
-    steps = sum(step["training_steps"] for step in read_steps(run) if step["kept"])
-    recovery = replace(recovery, epochs=-(-steps // recovery.steps_per_epoch), learning_rate=0.002)
+    runs = [x["training_steps"] for x in read_steps(run) if x["kept"] and x["training_steps"]]
+
+    def schedule(steps: int, rate: float) -> Schedule:
+        return replace(recovery, epochs=-(-steps // recovery.steps_per_epoch), learning_rate=rate)
+
     torch.manual_seed(0)
+    pruned = {ratio: stock_tools.magnitude_pruned(original, ratio) for ratio in ratios}
     shape = replace(original.spec.architecture, width=narrow)
     return {
-        **{
-            f"Torch-Pruning {ratio:.0%}": (stock_tools.magnitude_pruned(original, ratio), recovery)
-            for ratio in ratios
-        },
+        **{f"Torch-Pruning {k:.0%}": (v, [schedule(sum(runs), 0.002)]) for k, v in pruned.items()},
         f"Width {narrow:g} from scratch": (
             Dmcep(replace(original.spec, architecture=shape)),
-            replace(recovery, learning_rate=0.006),
+            [schedule(sum(runs), 0.006)],
         ),
-        FURTHER: (original, replace(recovery, learning_rate=0.0005)),
+        FURTHER: (original, [schedule(steps, 0.0005) for steps in runs]),
     }
 
 

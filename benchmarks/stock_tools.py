@@ -1,10 +1,12 @@
 """The general tools, each given the care that its documentation asks for on a detector."""
 
 import copy
+import io
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -28,6 +30,16 @@ Variants = Iterator[tuple[str, Backend]]
 def on_every_runtime(graph: onnx.ModelProto, settings: str = "") -> Variants:
     for name in cpu_backends():
         yield f"{settings} on {name}".strip(), graph_backend(graph.SerializeToString(), name)
+
+
+def unquantized(graph: onnx.ModelProto) -> Variants:
+    yield from on_every_runtime(graph)
+    yield "converted on openvino", OpenVinoBackend(converted(graph))
+
+
+def converted(graph: onnx.ModelProto) -> Any:
+    """OpenVINO's converter joins each SiLU into one operator, which NNCF then keeps fused."""
+    return import_openvino().convert_model(io.BytesIO(graph.SerializeToString()))
 
 
 def onnxruntime_static(graph: onnx.ModelProto, feeds: list[Feed]) -> Variants:
@@ -55,14 +67,13 @@ def onnxruntime_static(graph: onnx.ModelProto, feeds: list[Feed]) -> Variants:
 
 
 def openvino_nncf(graph: onnx.ModelProto, feeds: list[Feed]) -> Variants:
-    core = import_openvino().Core()
     os.environ["NNCF_CI"] = "1"  # NNCF then sends no usage events.
     import nncf
 
     view = LayerGraph(graph)
     for preset, kept in ("performance", ()), ("mixed", ()), ("mixed", view.edge_layers()):
         quantized = nncf.quantize(
-            core.read_model(graph.SerializeToString()),
+            converted(graph),
             nncf.Dataset(feeds),
             preset=nncf.QuantizationPreset(preset),
             subset_size=len(feeds),

@@ -1,4 +1,4 @@
-"""Files that version 0.1.0 wrote must open for ever. Never write those in 1/ again.
+"""Files that versions 0.1.0 (1/) and 0.2.0 (2/) wrote must open for ever. Never write them again.
 
 The model is a barely trained one of synthetic frames. The run's only edit is its source's path.
 """
@@ -22,9 +22,9 @@ from dmcep.service.frames import Outcome, Sighting
 from dmcep.service.store import Store
 
 
-@pytest.fixture
-def stored(tmp_path):
-    return shutil.copytree(Path(__file__).parent / "1", tmp_path / "1")
+@pytest.fixture(params=["1", "2"])
+def stored(request, tmp_path):
+    return shutil.copytree(Path(__file__).parent / request.param, tmp_path / request.param)
 
 
 @pytest.mark.parametrize("backend", [*cpu_backends(), SIMULATED, "torch"])
@@ -34,24 +34,28 @@ def test_the_checkpoint_and_its_bundle_find_the_stored_boxes(stored, backend):
         stored / ("checkpoint.safetensors" if backend == "torch" else "bundle"), backend
     )
     (found,) = detector.detect_prepared(bundle.selftest_frames()[:1], floor=0.01)
-    if backend == "torch":  # As version 0.1.0 computed them.
+    if backend == "torch":  # As both versions computed them.
         assert found.scores[:3] == pytest.approx([0.022657, 0.018028, 0.017596], rel=1e-3)
         assert found.boxes[0] == pytest.approx([46.36, 43.97, 57.0, 54.17], abs=0.02)
     else:
         best = bundle.manifest.graphs[GRAPH_OF[backend]].expected[0][0]
         assert found.scores[0] == pytest.approx(best.score, rel=0.4)
     assert (len(detector.names), detector.spec.depth.kind) == (13, "uint16")
-    with pytest.raises(DmcepError, match="units"):  # It knows no more of its depth than the kind.
-        detector(np.zeros((64, 64), np.uint8), np.ones((64, 64), np.float32))
+    other_unit = np.random.default_rng(0).uniform(1, 1.1, (64, 64)).astype(np.float32)
+    with pytest.raises(DmcepError, match="units"):
+        detector(np.zeros((64, 64), np.uint8), other_unit)
 
 
 def test_the_baseline_keeps_its_records_and_their_reference(stored):
     old = json.loads((stored / "baseline.json").read_bytes())
     baseline = read_baseline(stored / "baseline.json")
-    assert baseline.records[0].reference == Reference("reference", "onnxruntime")
+    graph = {"1": "reference", "2": "reference-int8"}[stored.name]
+    assert baseline.records[0].reference == Reference(graph, "onnxruntime")
     baseline.with_record(baseline.records[1]).write(stored / "baseline.json")
     new = json.loads((stored / "baseline.json").read_bytes())
-    assert [{k: x[k] for k in x if k != "reference"} for x in new["records"]] == old["records"]
+    for now, then in zip(new["records"], old["records"], strict=True):
+        assert now.keys() - then.keys() <= {"reference"}
+        assert now.items() >= then.items()
 
 
 def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
@@ -59,7 +63,7 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
     assert cli("report", run, "--json", stored / "now.json")[0] == 0
     now, then = (json.loads((stored / name).read_bytes()) for name in ("now.json", "report.json"))
     assert (now, (run / "run.sqlite").read_bytes()) == (then, before)
-    assert (run / "report.html").read_text().count("data:image/jpeg") == 4
+    assert (run / "report.html").read_text().count("data:image/jpeg") == 2 * len(then["findings"]) > 0
 
     with closing((store := Store(run)).db), store.db:
         sighting = Sighting("tool", 0.9, (0.1, 0.4, 0.2, 0.5), None)

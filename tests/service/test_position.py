@@ -77,6 +77,21 @@ def test_a_falling_log_turns_the_frames_round_and_a_tunnel_is_not_guessed():
     np.testing.assert_array_equal(found.chainage_m, [49, 48, NAN, 10])
 
 
+@pytest.mark.parametrize(
+    ("names", "settings", "kind", "why"),
+    [
+        (["500", "0"], PositionSettings(metres_per_frame=1), None, "began again"),
+        (["500", "0"], PositionSettings(log="x", frame_length_m=1), "frame chainage_m", "again"),
+        (["500", "700"], PositionSettings(log="x", frame_length_m=1), "frame chainage_m", "cover"),
+        (["500", "501"], PositionSettings(log="x", frame_length_m=1), None, "cover"),
+    ],
+)
+def test_a_frame_with_no_chainage_has_its_true_cause(names, settings, kind, why):
+    found = places(names, settings, kind, [(0, 0), (600, 600)])
+    assert np.isnan(found.chainage_m[-1])
+    assert why in found.why_unplaced
+
+
 def test_only_the_same_object_is_joined():
     settings = PositionSettings(10, metres_per_frame=1, frame_length_m=2, ahead="left")
     rows = [

@@ -50,8 +50,7 @@ def account(
     for row in spoilt:
         fates[row], causes[row] = "unjudged", OUT_OF_REGISTER
     counts = Counter(fates)
-    ends_m = places.along(np.arange(len(frames)), np.array([0, 1]))
-    known_m = ends_m[np.isfinite(ends_m)]
+    known_m = places.edges_m[np.isfinite(places.edges_m)]
     missing = [*gaps(names, causes, places), *blind_gaps(names, blind, places, LOST_COUPLING)]
     return {
         "frames": {
@@ -71,7 +70,7 @@ def account(
         "alarms": [
             *alarms,
             *_frame_alarms(frames, causes, offset_px),
-            *_position_alarms(places, position or settings.position),
+            *_position_alarms(places),
         ],
         "offset_px": offset_px,
         "telemetry": telemetry and {**telemetry, "board": json.loads(telemetry["board"] or "null")},
@@ -172,14 +171,7 @@ def _frame_alarms(
     return alarms
 
 
-def _position_alarms(places: Places, settings: PositionSettings) -> list[dict[str, Any]]:
+def _position_alarms(places: Places) -> list[dict[str, Any]]:
     unplaced = int(np.isnan(places.chainage_m).sum())
-    if not unplaced or (not places.length_m.any() and not settings.log):
-        return []
-    cause = (
-        "the camera began counting again"
-        if settings.metres_per_frame
-        else "an earlier strip of unknown length was lost"
-    )
-    cause = "the log does not cover them" if settings.log else cause
-    return [{"kind": "position", "message": f"{unplaced} frames have no chainage: {cause}."}]
+    message = f"{unplaced} frames have no chainage: {places.why_unplaced}."
+    return [{"kind": "position", "message": message}] if unplaced and places.why_unplaced else []

@@ -18,8 +18,7 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
     `causes` is None for an inspected frame. `from_m` and `to_m` bound what no such frame shows.
     """
     order = np.argsort(places.numbers, kind="stable").tolist()
-    numbers, middle_m = places.numbers.tolist(), places.chainage_m.tolist()
-    half_m = (places.length_m / 2).tolist()
+    numbers, edges_m = places.numbers.tolist(), places.edges_m.tolist()
     before: int | None = None
     missed: list[int] = []
     for after in [*order, None]:
@@ -29,9 +28,8 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
         ends = [row for row in (before, *missed, after) if row is not None]
         if ends:
             first, last = ends[0], ends[-1]
-            from_m = middle_m[first] + half_m[first] * (-1 if before is None else 1)
-            to_m = middle_m[last] + half_m[last] * (1 if after is None else -1)
-            bare_m = np.sign(half_m[first]) * (to_m - from_m)
+            from_m, to_m = edges_m[first][before is not None], edges_m[last][after is None]
+            bare_m = np.sign(places.length_m[first]) * (to_m - from_m)
             absent = round(numbers[last] - numbers[first]) + 1 - len(ends)
             if missed or absent > 0 or (len(ends) > 1 and bare_m > _SEAM_M):
                 counts = Counter(str(causes[row]) for row in missed) + Counter({NEVER_CAME: absent})

@@ -1,7 +1,7 @@
 """All that is done to one frame. It runs on worker threads, and always ends in a fate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +15,7 @@ from dmcep.runtime.pipeline import Pipeline
 from dmcep.runtime.postprocess import Detections
 from dmcep.service import health
 from dmcep.service.evidence import Evidence
-from dmcep.service.frames import MissedError, Offer, Outcome, Sighting
+from dmcep.service.frames import Fate, MissedError, Offer, Outcome, Sighting
 from dmcep.service.registration import measure_offset, shifted
 from dmcep.service.settings import RunSettings
 from dmcep.service.strips import LOST_COUPLING, Strip
@@ -54,16 +54,11 @@ class Inspector:
         def pictures(box: np.ndarray) -> list[bytes]:
             return close_ups(image, depth, box / (image.shape[1::-1] * 2))
 
-        return Outcome(
-            offer.name,
-            offer.time_s,
-            "unjudged" if ailment else "inspected",
-            ailment,
-            stamp,
-            health.signatures(frame),
-            measure_offset(image, depth) if measurable and depth is not None else None,
-            image.shape[1],
-            self._sightings(f"{offer.name} {stamp}", found, image.shape, pictures),
+        return replace(
+            _seen(offer, stamp, ailment, image.shape[1]),
+            signatures=health.signatures(frame),
+            offset_px=measure_offset(image, depth) if measurable and depth is not None else None,
+            sightings=self._sightings(f"{offer.name} {stamp}", found, image.shape, pictures),
         )
 
     def _strip(self, offer: Offer, previous: Offer | None, instrument: Instrument) -> Outcome:
@@ -75,13 +70,8 @@ class Inspector:
         mostly_silent = 2 * sum(end - max(start, 0) for start, end in silent) > width
         ailment = LOST_COUPLING * mostly_silent or _CAPPED * found.capped
         shape = instrument.height, width
-        return Outcome(
-            offer.name,
-            offer.time_s,
-            "unjudged" if ailment else "inspected",
-            ailment,
-            stamp,
-            width_px=width,
+        return replace(
+            _seen(offer, stamp, ailment, width),
             sightings=self._sightings(f"{offer.name} {stamp}", found, shape, strip.close_up),
             length_m=width * instrument.mm_per_px / 1000,
             blind=tuple((start / width, end / width) for start, end in silent),
@@ -104,3 +94,8 @@ class Inspector:
             )
             sightings.append(Sighting(name, round(score, 4), fractions, stem, **found.notes(index)))
         return tuple(sightings)
+
+
+def _seen(offer: Offer, stamp: str, ailment: str, width_px: int) -> Outcome:
+    fate: Fate = "unjudged" if ailment else "inspected"
+    return Outcome(offer.name, offer.time_s, fate, ailment, stamp, width_px=width_px)

@@ -11,6 +11,7 @@ from dmcep.service.settings import PositionSettings
 
 _LONGEST_SILENCE = 10
 """Times a log's usual step. Across a longer one, such as a tunnel, positions are not guessed."""
+_RECOUNTED, _UNCOVERED = "the files' counter began again", "the log does not cover them"
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,17 @@ class Places:
     length_m: np.ndarray
     """The track in each frame. Negative if chainage falls as the car travels."""
     method: str
+    why_unplaced: str = ""
+    """Why a frame has no chainage, if any was expected."""
 
     def along(self, frames: np.ndarray, fractions: np.ndarray) -> np.ndarray:
         """The chainage of points in `frames`: a row of `fractions` for each, as the car travels."""
         return self.chainage_m[frames, None] + self.length_m[frames, None] * (fractions - 0.5)
+
+    @property
+    def edges_m(self) -> np.ndarray:
+        """Where each frame begins and ends."""
+        return self.along(np.arange(len(self.numbers)), np.array([0, 1]))
 
 
 def place_frames(
@@ -49,18 +57,20 @@ def place_frames(
         middle_m, lengths_m = _end_to_end(numbers, strips_m)
         middle_m[trusted:] = np.nan
         method = "B-scans are placed end to end, by their widths."
-        return Places(numbers, settings.start_m + sign * middle_m, sign * lengths_m, method)
+        why = _RECOUNTED if trusted < len(names) else "an earlier strip of unknown length was lost"
+        return Places(numbers, settings.start_m + sign * middle_m, sign * lengths_m, method, why)
     if settings.metres_per_frame:
         chainage_m = settings.start_m + sign * settings.metres_per_frame * numbers
         chainage_m[trusted:] = np.nan
         how = "the counter in their names" if counted else "their order, as names are no counter"
         length_m = settings.frame_length_m or settings.metres_per_frame
-        return Places(numbers, chainage_m, each * length_m, f"Frames are placed by {how}.")
+        return Places(
+            numbers, chainage_m, each * length_m, f"Frames are placed by {how}.", _RECOUNTED
+        )
     if not log_kind or not settings.frame_length_m:
         unknown = np.full(len(names), np.nan)
-        return Places(
-            numbers, unknown, 0 * each, "No position is known, so frames are named instead."
-        )
+        method = "No position is known, so frames are named instead."
+        return Places(numbers, unknown, 0 * each, method, _UNCOVERED if settings.log else "")
     keys = times_s
     if log_kind.startswith("frame"):
         keys = (numbers if counters is None else counters).astype(float)
@@ -72,7 +82,8 @@ def place_frames(
         first = metres[0] if np.isfinite(metres[:1]).any() else log[0, 1]
         metres = settings.start_m + sign * (metres - first)
     lengths_m = np.full(len(names), sign * settings.frame_length_m)
-    return Places(numbers, metres, lengths_m, "Frames are placed by the log.")
+    why = _RECOUNTED if log_kind.startswith("frame") and trusted < len(names) else _UNCOVERED
+    return Places(numbers, metres, lengths_m, "Frames are placed by the log.", why)
 
 
 def _end_to_end(numbers: np.ndarray, lengths_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

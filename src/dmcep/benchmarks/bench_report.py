@@ -1,6 +1,5 @@
 """One HTML report from the `bench` results of one device or of several."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from dmcep.benchmarks import sections
 from dmcep.benchmarks.sections import Contender
 from dmcep.benchmarks.tables import bench_table, class_table
-from dmcep.core.config import check_format
+from dmcep.core.config import read_json
 from dmcep.core.errors import DmcepError
 from dmcep.core.page import html_table, page, paragraphs
 
@@ -18,15 +17,13 @@ FORMAT = 1
 def read_results(paths: Sequence[Path]) -> list[dict[str, Any]]:
     """Files from `bench --json`. Scores share a chart only if they come from the same frames."""
     results: list[dict[str, Any]] = []
+    remedy = "is not a benchmark. Write one with `bench --json`."
     for path in paths:
         try:
-            results.append(result := json.loads(path.read_bytes()))
-            check_format(result["format"], FORMAT, path)
+            results.append(result := read_json(path, FORMAT, remedy))
             bench_html([result], 1)
         except (ValueError, LookupError, TypeError) as error:
-            raise DmcepError(
-                f"{path} is not a benchmark. Write one with `bench --json`."
-            ) from error
+            raise DmcepError(f"{path} {remedy}") from error
         if result["data"] != results[0]["data"]:
             raise DmcepError(
                 f"{path} was measured on other frames than {paths[0]}. Run `bench` with the same "

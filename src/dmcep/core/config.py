@@ -76,8 +76,8 @@ def check_format(found: object, newest: int, source: Path) -> None:
         )
 
 
-def suggestion(name: str, known: Iterable[str]) -> str | None:
-    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    close = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=likeness)
     return f"Did you mean `{close[0]}`?" if close else None
 
 

@@ -86,17 +86,17 @@ def depth_figures(depth: np.ndarray) -> DepthFigures | None:
     return DepthFigures(float(level), float(spread)) if spread else None
 
 
-def check_unit(spec: DepthSpec, depth: np.ndarray, image: np.ndarray) -> None:
-    """Raise if `depth` is not in the unit of the training frames, or is the pair's image."""
+def check_unit(spec: DepthSpec, depth: np.ndarray, kind: str, image: np.ndarray) -> None:
+    """Raise if `depth`, which was stored as `kind`, is in another unit or is the pair's image."""
     if spec.usual is None:
-        if (kind := depth_kind(depth)) != spec.kind:
+        if kind != spec.kind:
             raise StreamError(
                 "depth",
                 f"holds {kind} values, but this model takes {spec.kind} depth, so the units "
                 "probably differ. Export depth as it was for training.",
             )
         return
-    if (figures := depth_figures(as_depth(depth))) is None:
+    if (figures := depth_figures(depth)) is None:
         return
     if image.ndim == 2 and image.itemsize > 1 and any(_deviations(figures, spec.usual)):
         other = depth_figures(image)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmcep.core.conventions import Window, padded, resized, scaled_depth, window_of
-from dmcep.core.depth import as_depth, check_unit, level_depth
+from dmcep.core.depth import as_depth, check_unit, depth_kind, level_depth
 from dmcep.core.echoes import Echoes, planes, read_echoes
 from dmcep.core.errors import StreamError
 from dmcep.core.pixels import by_area, eight_bit, halved, with_channels
@@ -98,7 +98,7 @@ def _checked(spec: DepthSpec, given: np.ndarray | None, image: np.ndarray) -> np
                 f"is {depth.shape[1]}x{depth.shape[0]} and its image {image.shape[1]}x"
                 f"{image.shape[0]}, so they do not show the same area. Export a registered pair.",
             )
-        check_unit(spec, given, image)
+        check_unit(spec, depth, depth_kind(given), image)
     return depth
 
 

@@ -1,13 +1,12 @@
 """What a data set consists of: from its data.yaml, or else from how its exporter lays it out."""
 
-import difflib
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dmcep.core.config import LARGEST_JSON_MB, read_yaml
+from dmcep.core.config import LARGEST_JSON_MB, read_yaml, suggestion
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited
 from dmcep.core.instrument import Instrument, load_instrument
@@ -57,9 +56,10 @@ def _stated(source: Path) -> Description:
         if value not in ("", "null", "~", [])
     }
     for key in sorted(content.keys() - set(_KEYS)):
-        close = difflib.get_close_matches(key, _KEYS, n=1, cutoff=0.74)
-        if close and not re.fullmatch(_OTHERS_KEYS, key):
-            raise DmcepError(f"{source}: `{key}` is not a setting. Did you mean `{close[0]}`?")
+        if (remedy := suggestion(key, _KEYS, likeness=0.74)) and not re.fullmatch(
+            _OTHERS_KEYS, key
+        ):
+            raise DmcepError(f"{source}: `{key}` is not a setting. {remedy}")
     entries: dict[str, list[Path]] = {}
     for key, split in _SPLITS.items():
         listed = content.get(key, [])

@@ -8,6 +8,7 @@ from onnx import TensorProto, numpy_helper
 
 from dmcep import Detector
 from dmcep.benchmarks.evaluate import evaluate
+from dmcep.core.preprocess import to_feed
 from dmcep.export.graphs import lower
 from dmcep.export.layers import LayerGraph
 from dmcep.model.torch_backend import torch_pipeline
@@ -52,6 +53,22 @@ def test_every_int8_convolution_runs_as_an_integer_kernel(traced, ranges, tmp_pa
     open_session(lower(traced, "cpu", "int8", ranges).content, diagnostics=tmp_path)
     kernels = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
     assert kernels["QLinearConv"] == len(LayerGraph(traced).layers) - len(ranges.float_layers)
+
+
+def test_integer_first_layers_cannot_overflow_16_bit_sums(traced, ranges):
+    graph = lowered(traced, "cpu", replace(ranges, float_layers=tuple(EDGES - FIRST)))
+    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.graph.initializer}
+    for name in FIRST:
+        assert 2**14 < 2 * 255 * int(np.abs(values[f"{name}/weight/q"]).max()) < 2**15
+
+
+def test_openvino_finds_an_input_whose_quantization_is_folded_into_it(traced, ranges, val_frames):
+    pytest.importorskip("openvino")
+    exact = ranges.activations | {"backbones.image.stem.0:in": 255.0}
+    ranges = replace(ranges, activations=exact, float_layers=tuple(EDGES - FIRST))
+    graph = lowered(traced, "cpu", ranges)
+    feed = to_feed([val_frames.frame(0)])
+    assert OpenVinoBackend(graph.SerializeToString())(feed)[1].max() > 0.8
 
 
 def test_openvino_fuses_silu_into_the_convolutions(traced, ranges):

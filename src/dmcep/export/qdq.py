@@ -28,13 +28,16 @@ def cpu_int8(graph: onnx.ModelProto, ranges: Int8Ranges) -> onnx.ModelProto:
     spans = editor.spans({tensor for layer in editor.layers for tensor in layer.ports.values()})
     grids = {tensor: _unsigned(*span) for tensor, span in spans.items()}
     inner: list[str] = []
+    first = editor.view.first_layers()
     for layer in editor.layers:
         if layer.sigmoid:
             inner += layer.node.output[0], layer.sigmoid
             # SiLU reaches `limit` a little later than the identity does.
             grids[layer.node.output[0]] = _unsigned(_SILU_FLAT_BELOW, spans[layer.output][1] + 0.3)
             grids[layer.sigmoid] = _unsigned(0, 1)
-        editor.store_integer_weights(layer, grids[layer.node.input[0]].scale)
+        # Without VNNI, pairs of products are summed in 16 bits, and bright pixels would overflow.
+        headroom = 2 if layer.node.name in first else 1
+        editor.store_integer_weights(layer, grids[layer.node.input[0]].scale, headroom)
     return editor.finish(grids, inner)
 
 
@@ -79,13 +82,13 @@ class _Editor:
         limit = np.abs(self._value(conv.input[1])).max((1, 2, 3))
         conv.input[1] = self._pair(conv.input[1], f"{conv.name}/weight", _signed(limit))
 
-    def store_integer_weights(self, layer: Layer, input_scale: np.ndarray) -> None:
+    def store_integer_weights(self, layer: Layer, input_scale: np.ndarray, headroom: int) -> None:
         conv = layer.node
         weight = self._value(conv.input[1])
         bias = self._value(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(weight))
         # A channel with next to no weights must still fit its bias into 32 bits.
         fitting = np.abs(bias) / input_scale / 2**30 * 127
-        grid = _signed(np.maximum(np.abs(weight).max((1, 2, 3)), fitting))
+        grid = _signed(np.maximum(headroom * np.abs(weight).max((1, 2, 3)), fitting))
         bias_grid = Grid(grid.scale * input_scale, grid.zero_point.astype(np.int32))
         del conv.input[1:]
         for part, values, (scale, zero) in ("weight", weight, grid), ("bias", bias, bias_grid):

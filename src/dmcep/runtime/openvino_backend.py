@@ -57,7 +57,8 @@ class OpenVinoBackend(Lanes):
         super().__init__(self._runner, lanes)
 
     def _runner(self) -> Run:
-        names = [port.any_name for port in self._compiled.inputs]
+        # Not `any_name`: an input also bears the names of the no-ops that were folded into it.
+        names = [port.get_node().get_friendly_name() for port in self._compiled.inputs]
         self.requests.append(request := self._compiled.create_infer_request())
 
         def run(feed: Feed) -> tuple[np.ndarray, np.ndarray]:
@@ -75,13 +76,13 @@ def _compiled(core: Any, graph: Any, settings: dict[str, object]) -> Any:
 def _cached(core: Any, graph: Any, settings: dict[str, object]) -> Any:
     """Compiling an INT8 graph takes half a second. An account with no cache pays that each time."""
     key = f"{sha256(graph)} {import_openvino().__version__} {cpu_description()}"
-    path = cache_root() / "openvino" / f"{sha256(key.encode())[:20]}.blob"
-    with suppress(OSError):
-        if content := stored(path):
+    name = f"openvino/{sha256(key.encode())[:20]}.blob"
+    with suppress(OSError, RuntimeError):  # The second: there is no home folder.
+        if content := stored(cache_root() / name):
             return core.import_model(content, "CPU", settings)
     compiled = _compiled(core, graph, settings)
-    with suppress(OSError):
-        store(path, compiled.export_model().getvalue())
+    with suppress(OSError, RuntimeError):
+        store(path := cache_root() / name, compiled.export_model().getvalue())
         keep_newest(path.parent, "*.blob", _CACHED_GRAPHS)
     return compiled
 

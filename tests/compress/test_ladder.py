@@ -223,6 +223,19 @@ def test_a_sensitive_block_is_found_by_map_and_left_in_float(
     assert figures["result"]["estimated"] == (figures["result"]["backend"] == "tensorrt-simulated")
 
 
+@pytest.mark.parametrize(("command", "split"), [("compress", "test"), ("train", "val")])
+def test_a_split_with_nothing_to_score_is_refused_before_the_work(
+    cli, dataset, tmp_path, command, split
+):
+    data = shutil.copytree(dataset.source.parent, tmp_path / "data")
+    for path in data.glob(f"labels/{split}/*"):
+        path.write_text("")
+    model = [CHECKPOINT] * (command == "compress")
+    status, _, error = cli(command, *model, "--data", data, "--out", tmp_path / "out")
+    assert (status, f"`{split}` has no labelled object" in error) == (2, True)
+    assert not list(tmp_path.glob("out/**/*.safetensors"))
+
+
 def test_a_users_file_is_never_replaced(dataset, tmp_path):
     (tmp_path / "report.html").write_text("mine")
     with pytest.raises(DmcepError, match=r"report\.html"):

@@ -90,10 +90,14 @@ def answers(
     return detector.in_lanes(answer, frames)
 
 
+def check_scorable(labels: list[Labels], split: str) -> None:
+    if not any(len(truth.classes) for truth in labels):
+        raise DmcepError(f"{split} has no labelled object, so it gives no score. Add labels.")
+
+
 def scored(detector: Pipeline, given: list[tuple[Detections, Labels]]) -> Evaluation:
     detections, labels = [found for found, _ in given], [truth for _, truth in given]
-    if not any(len(truth.classes) for truth in labels):
-        raise DmcepError("The split has no labelled object, so it gives no score. Add labels.")
+    check_scorable(labels, "The split")
     matches = match(detections, labels, len(detector.names))
     return Evaluation(detector.names, detector.thresholds, matches, detections, labels)
 

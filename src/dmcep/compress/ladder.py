@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 import torch
 
+from dmcep.benchmarks.evaluate import check_scorable
 from dmcep.benchmarks.ladder_report import ladder_html
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.journal import FOLDER, Journal, holds_a_run
@@ -63,6 +64,8 @@ def compress(
     used = ["train", "val", *["test"] * ("test" in dataset.splits)]
     # Every split is read now, so that a bad file stops the run before the long work.
     splits = {name: FrameSet(dataset, name, original.spec.input) for name in used}
+    for name in used[1:]:
+        check_scorable(splits[name].labels, f"`{name}`")
     provenance = {"checkpoint": digest, "data": dataset.fingerprint("train", "val")}
     identity = {**provenance, "recipe or budget": json.dumps(asdict(recipe)), "target": target}
     identity["preprocessing"] = json.dumps(asdict(original.spec.input))

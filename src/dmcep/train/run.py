@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.benchmarks.evaluate import Evaluation, answers, scored
+from dmcep.benchmarks.evaluate import Evaluation, answers, check_scorable, scored
 from dmcep.core.config import parse
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import sha256, write_atomic, write_json
@@ -73,6 +73,7 @@ def train(
         "--init": sha256(init.read_bytes()) if init else None,
     }
     frames, val = (FrameSet(dataset, split, model.spec.input) for split in ("train", "val"))
+    check_scorable(val.labels, "`val`")
     trainer = Trainer(model, frames, recipe.schedule, team=team)
     history = _resume(trainer, out / STATE, identity) if resuming else []
     log.info("Training on %s with %d frames, in %s", model.device, len(frames), trainer.dtype)

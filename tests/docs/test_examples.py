@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -13,17 +14,25 @@ from dmcep.core.config import parse, read_yaml
 from dmcep.data.dataset import open_dataset
 from dmcep.export.import_spec import ImportSpec
 from dmcep.service.settings import load_run_settings
+from dmcep.train import loop
+from dmcep.train.batches import batches
 from dmcep.workflows import demo
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-STAND_INS = {"DATA": "runs/demo/data", "BUNDLE": "runs/demo/bundle"}
-# These take many minutes, a GPU, or a file of the reader's. Here they are parsed, and not run.
-ONLY_PARSED = ("train", "compress", "export", "profile", "demo", "build", "import", "merge")
+STAND_INS = {
+    "DATA": "runs/demo/data",
+    "BUNDLE": "runs/demo/bundle",
+    "CHECKPOINT": str(ROOT / "tests/formats/2/checkpoint.safetensors"),
+}
+# These need a GPU or the reader's own model, and `demos` has run the last. They are only parsed.
+ONLY_PARSED = r"torchrun|dmcep build|theirs|dmcep demo"
 SHORTENED = {
-    "synth": ["--count", "10"],
+    "synth": ["--count", "30"],
     "bench": ["--seconds", "0.01", "--batch", "1"],
     "gate": ["--no-speed"],
+    "train": ["--epochs", "1"],
+    "compress": ["--minutes", "0", "--max-drop", "100"],
 }
 
 
@@ -54,7 +63,10 @@ def checkout(demos, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_work(page, checkout, cli):
+def test_the_commands_work(page, checkout, cli, monkeypatch):
+    monkeypatch.setattr(loop, "batches", lambda *arguments: islice(batches(*arguments), 1))
+    for folder in "train", "compress", "src":
+        (checkout / folder).symlink_to(ROOT / folder)
     for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         words = [STAND_INS.get(word, word) for word in shlex.split(line, comments=True)]
         for word in words:
@@ -65,9 +77,13 @@ def test_the_commands_work(page, checkout, cli):
         if "dmcep" not in words:
             continue
         name, *arguments = words[words.index("dmcep") + 1 :]
-        if name in ONLY_PARSED or page.name == "benchmarks.md":
+        if re.search(ONLY_PARSED, line) or page.name == "benchmarks.md":
             typer.main.get_command(app).commands[name].make_context(name, arguments)
         else:
+            if name == "merge":  # The other machine's file.
+                shutil.copy(*arguments[:2])
+            if name == "train":  # Each line is an alternative to the one before.
+                shutil.rmtree(arguments[arguments.index("--out") + 1], ignore_errors=True)
             status, _, error = cli(name, *arguments, *SHORTENED.get(name, []))
             assert status == 0, (line, error)
 

@@ -63,9 +63,8 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
     assert cli("report", run, "--json", stored / "now.json")[0] == 0
     now, then = (json.loads((stored / name).read_bytes()) for name in ("now.json", "report.json"))
     assert (now, (run / "run.sqlite").read_bytes()) == (then, before)
-    assert (
-        (run / "report.html").read_text().count("data:image/jpeg") == 2 * len(then["findings"]) > 0
-    )
+    pictures = (run / "report.html").read_text().count("data:image/jpeg")
+    assert pictures == 2 * len(then["findings"]) > 0
 
     with closing((store := Store(run)).db), store.db:
         sighting = Sighting("tool", 0.9, (0.1, 0.4, 0.2, 0.5), None)

@@ -29,9 +29,14 @@ def pytest_configure():
         torch.set_num_threads(len(own))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _cache_of_shared_fixtures(tmp_path_factory):
+    os.environ["DMCEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
-def _private_engine_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("DMCEP_CACHE", str(tmp_path / "cache"))
+def _private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DMCEP_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 from dmcep import Detector, DmcepError
 from dmcep.runtime import loading
 from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.cache import cache_root
 from dmcep.runtime.engine_build import BuildSettings
 from dmcep.runtime.profiling import profile_bundle
 from dmcep.workflows.building import build_engine
@@ -60,7 +61,7 @@ def test_a_torn_engine_is_rebuilt_with_the_timing_cache(stand_in, int8_bundle, k
 
 
 @pytest.mark.parametrize("factor", [0.2, 40])
-def test_an_engine_with_corrupted_scales_is_refused(stand_in, int8_bundle, tmp_path, factor):
+def test_an_engine_with_corrupted_scales_is_refused(stand_in, int8_bundle, factor):
     def corrupt(graph):
         for tensor in graph.graph.initializer:
             if "/scale" in tensor.name and not tensor.dims:
@@ -70,7 +71,7 @@ def test_an_engine_with_corrupted_scales_is_refused(stand_in, int8_bundle, tmp_p
     stand_in.miscompile = corrupt
     with pytest.raises(DmcepError, match="fails its self-test on tensorrt"):
         build(int8_bundle)
-    assert not list(tmp_path.rglob("*.plan"))
+    assert not list(cache_root().rglob("*.plan"))
     with pytest.raises(DmcepError, match="fails its self-test on tensorrt"):
         Detector(int8_bundle)
 

@@ -56,9 +56,8 @@ def _stated(source: Path) -> Description:
         if value not in ("", "null", "~", [])
     }
     for key in sorted(content.keys() - set(_KEYS)):
-        if (remedy := suggestion(key, _KEYS, likeness=0.74)) and not re.fullmatch(
-            _OTHERS_KEYS, key
-        ):
+        remedy = suggestion(key, _KEYS, likeness=0.74)
+        if remedy and not re.fullmatch(_OTHERS_KEYS, key):
             raise DmcepError(f"{source}: `{key}` is not a setting. {remedy}")
     entries: dict[str, list[Path]] = {}
     for key, split in _SPLITS.items():

@@ -65,7 +65,8 @@ def pycocotools_scores(detections, labels):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_map_equals_pycocotools(seed):
+def test_map_equals_pycocotools(seed, monkeypatch):
+    monkeypatch.setattr("dmcep.benchmarks.matching._AT_ONCE", 7 if seed % 2 else 1000)
     overall = scored(*random_frames(seed)).overall
     assert 0.05 < overall.map50_95 < overall.map50 < 0.95
     expected = pycocotools_scores(*random_frames(seed))

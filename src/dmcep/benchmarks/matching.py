@@ -15,6 +15,8 @@ from dmcep.runtime.postprocess import Detections
 IOU_LEVELS = 10
 _RECALL_POINTS = np.linspace(0, 1, 101)
 _MOST_PER_CLASS = 100
+_AT_ONCE = 200
+"""Frames. pycocotools holds some 30 kB for each."""
 
 
 @dataclass(frozen=True)
@@ -59,21 +61,35 @@ class ClassMatches:
 def match(
     detections: Sequence[Detections], labels: Sequence[Labels], class_count: int
 ) -> list[ClassMatches]:
+    parts = [
+        _matched(detections[at : at + _AT_ONCE], labels[at : at + _AT_ONCE], class_count, at)
+        for at in range(0, len(labels), _AT_ONCE)
+    ]
+    matches = []
+    for kind, pieces in enumerate(zip(*parts, strict=True)):
+        scores, frames, hits = map(np.hstack, zip(*pieces, strict=True))
+        order = np.argsort(-scores, kind="stable")
+        objects = np.array([(each.classes == kind).sum() for each in labels])
+        matches.append(ClassMatches(scores[order], frames[order], hits[:, order], objects))
+    return matches
+
+
+def _matched(
+    detections: Sequence[Detections], labels: Sequence[Labels], class_count: int, first: int
+) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Each class's scores, frames and hits, for frames that count from `first`."""
     with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints as it goes.
         coco = COCOeval(_coco(labels, class_count), _coco(detections, class_count), "bbox")
         coco.params.areaRng, coco.params.maxDets = [[0, np.inf]], [_MOST_PER_CLASS]
         coco.evaluate()
-    count = len(labels)
-    matches = []
+    count, columns = len(labels), []
     for kind in range(class_count):
         entries = [e for e in coco.evalImgs[kind * count : (kind + 1) * count] if e]
         scores = np.array([score for e in entries for score in e["dtScores"]], np.float32)
         frames = np.array([e["image_id"] for e in entries for _ in e["dtScores"]], np.int64)
         hits = np.hstack([np.zeros((IOU_LEVELS, 0)), *(e["dtMatches"] for e in entries)]) > 0
-        order = np.argsort(-scores, kind="stable")
-        objects = np.array([(each.classes == kind).sum() for each in labels])
-        matches.append(ClassMatches(scores[order], frames[order], hits[:, order], objects))
-    return matches
+        columns.append((scores, first + frames, hits))
+    return columns
 
 
 def _coco(frames: Sequence[Labels | Detections], class_count: int) -> COCO:

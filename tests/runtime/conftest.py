@@ -18,6 +18,7 @@ import pytest
 
 from dmcep.runtime import cuda, tensorrt_api
 from dmcep.runtime.onnxruntime_backend import open_session
+from dmcep.runtime.simulation import rounding_properly
 
 Status = enum.Enum(
     "Status", "cudaSuccess cudaErrorNoDevice cudaErrorInsufficientDriver cudaErrorMemoryAllocation"
@@ -100,7 +101,7 @@ class StandInEngine:
     """Its plan is the ONNX graph itself, which ONNX Runtime computes."""
 
     def __init__(self, plan, rig):
-        self.rig, self.session = rig, open_session(plan, integer_kernels=False)
+        self.rig, self.session = rig, open_session(rounding_properly(plan), integer_kernels=False)
         self.inputs = [each.name for each in self.session.get_inputs()]
         self.tensors = {x.name: x for x in self.session.get_inputs() + self.session.get_outputs()}
         self.num_io_tensors = len(self.tensors)

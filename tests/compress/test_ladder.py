@@ -283,3 +283,14 @@ def test_only_a_near_miss_is_recovered_again(thin, monkeypatch, drops, epochs):
     monkeypatch.setattr(pruning.Pruning, "_has_time", lambda *_: True)
     search = pruning.Pruning(SimpleNamespace(network=thin), taker, None, 0)
     assert (search._recovered(None, None, 1).figures.drop, seen) == (drops[-1], epochs)
+
+
+@pytest.mark.parametrize(
+    ("left_s", "begun", "epochs"), [(5, False, 6), (9, True, 9), (99, True, 24)]
+)
+def test_a_recovery_is_never_cut_to_a_few_steps(thin, monkeypatch, left_s, begun, epochs):
+    taker = SimpleNamespace(spent_s=0, journal=None, judge=SimpleNamespace(recipe=DEFAULT))
+    monkeypatch.setattr(pruning.Pruning, "_epoch_s", lambda *_: 1)
+    search = pruning.Pruning(SimpleNamespace(network=thin), taker, None, left_s)
+    assert search._has_time(None, None, DEFAULT.recovery) == begun
+    assert search._affordable(None, None, DEFAULT.recovery).epochs == epochs

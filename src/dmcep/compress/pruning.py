@@ -16,7 +16,8 @@ from dmcep.model.fold import folded
 from dmcep.model.network import Dmcep
 from dmcep.train.recipe import Schedule
 
-_LEAST_EPOCHS = 3
+_LEAST_STEPS = 150
+"""A recovery is not shortened below this. It could pass on `val` and still harm a class."""
 _NEAR_MISS_POINTS = 1.0
 _LEAST_HEADROOM = 0.9
 """With fewer points of the budget left, a deeper cut has no chance."""
@@ -94,8 +95,7 @@ class Pruning:
         return step
 
     def _has_time(self, step: Step, teacher: Dmcep, schedule: Schedule) -> bool:
-        least = min(_LEAST_EPOCHS, self.recipe.recovery.epochs // 3)
-        return self._affordable(step, teacher, schedule).epochs >= least
+        return self._epochs_left(step, teacher, schedule) >= _least_epochs(schedule)
 
     def _recover(
         self, step: Step, teacher: Dmcep, relu: float, schedule: Schedule, state_file: Path
@@ -109,9 +109,13 @@ class Pruning:
 
     def _affordable(self, step: Step, teacher: Dmcep, schedule: Schedule) -> Schedule:
         """Shortened to what the time budget has left."""
-        left_s = self.until_s - self.taker.spent_s
-        epochs = np.clip(left_s // self._epoch_s(step, teacher, schedule), 1, schedule.epochs)
-        return replace(schedule, epochs=int(epochs))
+        left = self._epochs_left(step, teacher, schedule)
+        return replace(
+            schedule, epochs=int(np.clip(left, _least_epochs(schedule), schedule.epochs))
+        )
+
+    def _epochs_left(self, step: Step, teacher: Dmcep, schedule: Schedule) -> float:
+        return (self.until_s - self.taker.spent_s) // self._epoch_s(step, teacher, schedule)
 
     def _epoch_s(self, step: Step, teacher: Dmcep, schedule: Schedule) -> float:
         probe = partial(epoch_seconds, step.network, teacher, self.train, schedule)
@@ -120,6 +124,10 @@ class Pruning:
 
 def _better(best: Step, step: Step | None) -> Step:
     return step if step and not step.fault(best) else best
+
+
+def _least_epochs(schedule: Schedule) -> int:
+    return min(schedule.epochs, -(-_LEAST_STEPS // schedule.steps_per_epoch))
 
 
 def _gentler(schedule: Schedule) -> Schedule:

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 from pathlib import Path
@@ -40,11 +41,28 @@ def _private_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def dataset(tmp_path_factory):
+def built_once(tmp_path_factory):
+    """Builds a folder once for all workers. $DMCEP_TEST_FIXTURES keeps them between runs."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    home = Path(os.environ.get("DMCEP_TEST_FIXTURES") or shared / "fixtures")
+    home.mkdir(exist_ok=True)
+
+    def built(name, build):
+        with (home / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (home / name).exists():
+                build(home / name)
+        return home / name
+
+    return built
+
+
+@pytest.fixture(scope="session")
+def dataset(built_once):
     """Rendered with a seed that the demo checkpoint has never seen."""
-    folder = tmp_path_factory.mktemp("sets") / "track"
-    write_track_set(folder, {"train": 16, "val": 24, "test": 8}, seed=404, size=400)
-    return open_dataset(folder)
+    counts = {"train": 16, "val": 24, "test": 8}
+    return open_dataset(built_once("track", lambda out: write_track_set(out, counts, 404, 400)))
 
 
 @pytest.fixture
@@ -68,17 +86,13 @@ def val_frames(dataset, model):
 
 
 @pytest.fixture(scope="session")
-def fp32_bundle(tmp_path_factory):
-    out = tmp_path_factory.mktemp("bundles") / "fp32"
-    export_bundle(CHECKPOINT, out, "fp32", None)
-    return out
+def fp32_bundle(built_once):
+    return built_once("fp32", lambda out: export_bundle(CHECKPOINT, out, "fp32", None))
 
 
 @pytest.fixture(scope="session")
-def int8_bundle(dataset, tmp_path_factory):
-    out = tmp_path_factory.mktemp("bundles") / "int8"
-    export_bundle(CHECKPOINT, out, "int8", dataset)
-    return out
+def int8_bundle(dataset, built_once):
+    return built_once("int8", lambda out: export_bundle(CHECKPOINT, out, "int8", dataset))
 
 
 @pytest.fixture(scope="session")
@@ -102,12 +116,15 @@ def thin(lean, train_frames):
 
 
 @pytest.fixture(scope="session")
-def lean_bundle(thin, dataset, tmp_path_factory):
+def lean_bundle(dataset, built_once, request):
     """Quick to run, and still accurate."""
-    folder = tmp_path_factory.mktemp("bundles")
-    save_checkpoint(thin, folder / "lean.safetensors")
-    export_bundle(folder / "lean.safetensors", folder / "lean", "int8", dataset)
-    return folder / "lean"
+
+    def build(out):
+        checkpoint = out.with_suffix(".safetensors")
+        save_checkpoint(request.getfixturevalue("thin"), checkpoint)
+        export_bundle(checkpoint, out, "int8", dataset)
+
+    return built_once("lean", build)
 
 
 @pytest.fixture

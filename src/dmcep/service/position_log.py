@@ -3,8 +3,11 @@
 import csv
 import math
 import re
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
+
+import numpy as np
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited
@@ -15,6 +18,26 @@ _KEYS = ("frame", "time_s", "time")
 _EARTH_RADIUS_M = 6_371_008.8
 _LEAST_MOVE_M = 2.0
 """Fixes wander while the car stands, and that must not add up to a distance."""
+
+
+@dataclass(frozen=True)
+class PositionLog:
+    kind: str
+    """What the rows hold, such as `frame chainage_m`."""
+    rows: np.ndarray
+    """Key and metres, N x 2, by rising key. Metres are NaN where the place is in doubt."""
+    set_aside: dict[str, int] = field(default_factory=dict)
+    """How many rows were not believed, by cause."""
+    doubts: list[str] = field(default_factory=list)
+    """Why places are absent, in sentences for alarms."""
+
+
+def load_position_log(path: Path, growing: bool = False) -> PositionLog:
+    """Read a log. Of one that is `growing`, the last line counts only once it has ended."""
+    kind, rows = read_position_log(path)
+    if growing and not path.read_bytes().endswith((b"\n", b"\r")):
+        rows = rows[:-1]
+    return PositionLog(kind, np.array(rows, float).reshape(-1, 2))
 
 
 def read_position_log(path: Path) -> tuple[str, list[tuple[float, float]]]:

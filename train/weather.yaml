@@ -1,4 +1,4 @@
-# For open track: a third of the views have rain, snow or fog.
+# For open track: a third of the augmented samples have rain, snow or fog.
 schedule:
   augment:
     weather: 0.33

@@ -73,10 +73,10 @@ def train(
     settings = load_settings(Recipe, recipe, BSCAN_RECIPE if dataset.instrument else None)
     if epochs:
         settings = replace(settings, schedule=replace(settings.schedule, epochs=epochs))
-    with _leading(device) as leads:
+    with _main_process(device) as is_main_process:
         opened = Detector(teacher, throughput=True) if teacher else None
         history = run.train(dataset, out, settings, init, resume, device, opened)
-    if not leads or not (best := run.best_epoch(history)):
+    if not is_main_process or not (best := run.best_epoch(history)):
         return
     scores = f"mAP50 {best.map50:.3f}, mAP50-95 {best.map50_95:.3f}"
     print(f"Wrote {out / run.BEST}: epoch {best.epoch}, val {scores}")
@@ -116,8 +116,8 @@ def compress(
     if target:
         settings = replace(settings, target=target.value)
     dataset = open_dataset(data)
-    with _leading(device) as leads:
-        if not leads:
+    with _main_process(device) as is_main_process:
+        if not is_main_process:
             return ladder.assist(checkpoint, dataset, device)
         figures = ladder.compress(checkpoint, dataset, out, settings, resume, device, costs)
     _finish_ladder(figures, out, json)
@@ -183,17 +183,17 @@ def import_(
 
 
 @contextmanager
-def _leading(device: str | None) -> Iterator[bool]:
-    """Join the other processes under `torchrun`. Only the leader reports."""
+def _main_process(device: str | None) -> Iterator[bool]:
+    """Join the other processes under `torchrun`. Only the main process reports."""
     from dmcep.core.machine import keep_freed_memory
     from dmcep.model.device import pick_device
-    from dmcep.train.team import joined_team
+    from dmcep.train.distributed import init_distributed
 
     keep_freed_memory()
-    with joined_team(pick_device(device)) as team:
-        if not team.leads:
+    with init_distributed(pick_device(device)) as dist:
+        if not dist.is_main_process:
             show_log(logging.WARNING)
-        yield team.leads
+        yield dist.is_main_process
 
 
 def _finish_ladder(ladder: dict[str, Any], out: Path, json: Path | None, *notes: str) -> None:

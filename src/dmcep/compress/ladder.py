@@ -38,7 +38,7 @@ from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import SIMULATED, device_of
 from dmcep.runtime.profile import read_profile
 from dmcep.runtime.profiling import profile_bundle
-from dmcep.train.team import current_team
+from dmcep.train.distributed import get_distributed
 
 _FILES = ("model.safetensors", "ladder.json", "report.html")
 _BUNDLES = ("bundle", "baseline")
@@ -92,7 +92,7 @@ def compress(
     pruned = pruning.climb() if pruning else first
     final, int8 = Quantization(taker, splits["train"], publish_at_s).climb(pruned)
 
-    current_team().from_leader(None)  # No more recoveries.
+    get_distributed().broadcast(None)  # No more recoveries.
 
     log.info("Measuring the result")
     trials, model = _shipped(judge, final, int8)

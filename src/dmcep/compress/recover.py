@@ -16,9 +16,9 @@ from dmcep.model.checkpoint import read_tensors, write_tensors
 from dmcep.model.counting import count_work
 from dmcep.model.network import Dmcep
 from dmcep.train.batches import crop_side
+from dmcep.train.distributed import get_distributed
 from dmcep.train.loop import Trainer
 from dmcep.train.recipe import Schedule
-from dmcep.train.team import current_team
 
 _PROBE_STEPS = 3
 
@@ -43,11 +43,11 @@ def recovered(
     model: Dmcep, teacher: Dmcep | None, frames: FrameSet, schedule: Schedule, state_file: Path
 ) -> Dmcep:
     """`model` after distillation. A run that was killed goes on from `state_file`."""
-    team, state = current_team(), read_tensors(state_file)[0] if state_file.exists() else None
-    if team.size > 1:
+    dist, state = (get_distributed(), read_tensors(state_file)[0] if state_file.exists() else None)
+    if dist.world_size > 1:
         models = (each and copy.deepcopy(each).cpu() for each in (model, teacher))
-        team.from_leader((*models, schedule, state))
-    trainer = Trainer(model, frames, schedule, teacher, team)
+        dist.broadcast((*models, schedule, state))
+    trainer = Trainer(model, frames, schedule, teacher, dist)
     epochs = _epochs(trainer, state)
     for _ in progress(epochs, "Recovering", schedule.epochs - trainer.epoch):
         write_tensors(state_file, trainer.state(), {})
@@ -55,12 +55,12 @@ def recovered(
 
 
 def follow_recoveries(frames: FrameSet, device: torch.device) -> None:
-    """Under `torchrun`: take a share of each recovery that the leader starts, until it is done."""
-    team = current_team()
+    """Under `torchrun`: take a share of each recovery that rank 0 starts, until it is done."""
+    dist = get_distributed()
     job: Any
-    while job := team.from_leader(None):
+    while job := dist.broadcast(None):
         model, teacher, schedule, state = job
-        trainer = Trainer(model.to(device), frames, schedule, teacher and teacher.to(device), team)
+        trainer = Trainer(model.to(device), frames, schedule, teacher and teacher.to(device), dist)
         for _ in _epochs(trainer, state):
             pass
 

@@ -14,8 +14,8 @@ from dmcep.core.spec import STRIDES
 from dmcep.data.augment import training_view
 from dmcep.data.frames import FrameSet
 from dmcep.train.assigner import Targets
+from dmcep.train.distributed import SINGLE_PROCESS, Distributed
 from dmcep.train.recipe import Schedule
-from dmcep.train.team import ALONE, Team
 
 _ROOM = 1.5
 
@@ -34,12 +34,12 @@ def crop_side(frames: FrameSet, schedule: Schedule) -> int:
 
 
 def batches(
-    frames: FrameSet, schedule: Schedule, epoch: int, team: Team = ALONE
+    frames: FrameSet, schedule: Schedule, epoch: int, dist: Distributed = SINGLE_PROCESS
 ) -> Iterator[tuple[Feed, Targets]]:
-    """Each process of `team` gets its share of every batch."""
-    if schedule.batch % team.size:
+    """Each rank gets its share of every batch."""
+    if schedule.batch % dist.world_size:
         raise DmcepError(
-            f"`batch` is {schedule.batch}, which {team.size} processes cannot share evenly. "
+            f"`batch` is {schedule.batch}, which {dist.world_size} processes cannot share evenly. "
             "Make it a multiple of that in the recipe."
         )
     finishing = schedule.finishes_in(epoch)
@@ -47,19 +47,19 @@ def batches(
     crop = 0 if finishing else crop_side(frames, schedule)
     order = np.random.default_rng([schedule.seed, epoch]).permutation(_shown(frames, schedule))
     rows = np.resize(order, (steps_per_epoch(frames, schedule), schedule.batch))
-    rows = rows[:, team.rank :: team.size]
+    rows = rows[:, dist.rank :: dist.world_size]
 
     def build(step: int) -> tuple[Feed, Targets]:
-        rng = np.random.default_rng([schedule.seed, epoch, step + 1, team.rank])
-        views = [training_view(frames, index, augment, crop, rng) for index in rows[step]]
-        most = max(1, *(len(labels.classes) for _, labels in views))
-        boxes = np.zeros((len(views), most, 4), np.float32)
-        classes = np.full((len(views), most), -1)
-        for row, (_, labels) in enumerate(views):
+        rng = np.random.default_rng([schedule.seed, epoch, step + 1, dist.rank])
+        samples = [training_view(frames, index, augment, crop, rng) for index in rows[step]]
+        most = max(1, *(len(labels.classes) for _, labels in samples))
+        boxes = np.zeros((len(samples), most, 4), np.float32)
+        classes = np.full((len(samples), most), -1)
+        for row, (_, labels) in enumerate(samples):
             boxes[row, : len(labels.classes)] = labels.boxes
             classes[row, : len(labels.classes)] = labels.classes
         targets = Targets(torch.from_numpy(boxes), torch.from_numpy(classes))
-        return to_feed([frame for frame, _ in views]), targets
+        return to_feed([frame for frame, _ in samples]), targets
 
     # With few cores, a thread that reads ahead only stalls PyTorch's own threads.
     steps = range(len(rows))

@@ -1,4 +1,4 @@
-"""The one training loop, for training, recovery and distillation."""
+"""The one training loop, for training, fine-tuning and distillation."""
 
 import copy
 import math
@@ -16,10 +16,10 @@ from dmcep.model.head import Prediction, cell_grid
 from dmcep.model.network import Dmcep
 from dmcep.train.assigner import Targets
 from dmcep.train.batches import batches, steps_per_epoch
+from dmcep.train.distributed import SINGLE_PROCESS, Distributed
 from dmcep.train.loss import detection_loss, distillation_loss
 from dmcep.train.optimizers import build_optimizers
 from dmcep.train.recipe import Schedule
-from dmcep.train.team import ALONE, Team
 
 _LARGEST_GRADIENT = 10.0
 
@@ -33,11 +33,11 @@ class Trainer:
         frames: FrameSet,
         schedule: Schedule,
         teacher: Dmcep | None = None,
-        team: Team = ALONE,
+        dist: Distributed = SINGLE_PROCESS,
     ) -> None:
-        self.frames, self.schedule, self.team = frames, schedule, team
+        self.frames, self.schedule, self.dist = frames, schedule, dist
         self.model, self.average = _working_copy(model).train(), _working_copy(model)
-        self._shared = team.sharing_gradients(self.model)
+        self._parallel = dist.data_parallel(self.model)
         self.teacher = teacher and _working_copy(teacher)
         self.optimizers = build_optimizers(self.model, schedule)
         self.dtype = fast_dtype(model.device) if schedule.mixed_precision else torch.float32
@@ -48,13 +48,13 @@ class Trainer:
         """Train for one more epoch, and return its mean loss."""
         steps = steps_per_epoch(self.frames, self.schedule)
         label = f"Epoch {self.epoch + 1} of {self.schedule.epochs}"
-        work = batches(self.frames, self.schedule, self.epoch, self.team)
+        work = batches(self.frames, self.schedule, self.epoch, self.dist)
         work = work if quiet else progress(work, label, steps)
         total, schedule = 0.0, self.schedule
         frozen = schedule.crop and schedule.finish_frozen and schedule.finishes_in(self.epoch)
         self.model.train(not frozen)
         for step, (feed, targets) in enumerate(work, self.epoch * steps):
-            loss = batch_loss(self.model, feed, targets, self.teacher, self.dtype, self._shared)
+            loss = batch_loss(self.model, feed, targets, self.teacher, self.dtype, self._parallel)
             self._descend(loss, learning_rate(self.schedule, step, steps * self.schedule.epochs))
             self._update_average(step)
             total += loss.item()
@@ -62,8 +62,8 @@ class Trainer:
                 raise DmcepError("Training diverged. Lower `learning_rate` in the recipe.")
         self.epoch += 1
         for model in self.model, self.average:
-            self.team.average_statistics(model)
-        return sum(self.team.from_all(total)) / steps / self.team.size
+            self.dist.average_buffers(model)
+        return sum(self.dist.all_gather(total)) / steps / self.dist.world_size
 
     def state(self) -> dict[str, Tensor]:
         """All that `restore` needs to go on as if the run had never stopped."""

@@ -13,7 +13,7 @@ from dmcep.core.preprocess import Feed
 from dmcep.model.architecture import TaskSpec
 from dmcep.train.assigner import Targets
 
-_VIEWS, _SIDE_PX = 8, 384
+_SAMPLES, _SIDE_PX = 8, 384
 
 
 def curve_pictures(history: Sequence[Mapping[str, Any]], epochs: int) -> dict[str, bytes]:
@@ -36,9 +36,9 @@ def curve_pictures(history: Sequence[Mapping[str, Any]], epochs: int) -> dict[st
 
 
 def batch_picture(feed: Feed, targets: Targets, spec: TaskSpec) -> bytes:
-    """A JPEG of the first views, each image above its depth, with the labels on both."""
+    """A JPEG of the first augmented samples, each image above its depth, with their labels."""
     columns = []
-    for index, image in enumerate(feed["image"][:_VIEWS]):
+    for index, image in enumerate(feed["image"][:_SAMPLES]):
         image, instrument = image.transpose(1, 2, 0), spec.input.instrument
         streams = [painted(image, instrument) if instrument else np.ascontiguousarray(image)]
         if "depth" in feed:

@@ -27,7 +27,7 @@ class Schedule:
     warmup: float = 0.04
     """The share of the run over which the learning rate rises."""
     crop: int = 160
-    """The side of the views before the finish, in pixels, or 0 for the network's full input."""
+    """The side of an augmented sample in pixels, until the finish. 0 is the full input."""
     finish: float = 0.1
     """The share of the epochs, at the end, that see whole frames without mosaic."""
     finish_frozen: bool = True

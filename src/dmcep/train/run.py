@@ -19,12 +19,12 @@ from dmcep.model.device import pick_device
 from dmcep.model.torch_backend import torch_pipeline
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.train.batches import batches
+from dmcep.train.distributed import get_distributed
 from dmcep.train.initial import initial_model
 from dmcep.train.loop import Trainer
 from dmcep.train.pictures import batch_picture, curve_pictures
 from dmcep.train.recipe import Recipe
 from dmcep.train.teacher import taught_samples
-from dmcep.train.team import current_team
 
 BEST, STATE, HISTORY = "best.safetensors", "resume.safetensors", "history.json"
 _RECIPE = "recipe or --epochs"
@@ -53,9 +53,9 @@ def train(
     teacher: Pipeline | None = None,
 ) -> list[Epoch]:
     """Train into `out`, keeping the epoch with the best mAP50-95 on `val`."""
-    team = current_team()
-    resuming = team.from_leader(resume and (out / STATE).exists())
-    for name in _FILES if team.leads and not resuming else ():
+    dist = get_distributed()
+    resuming = dist.broadcast(resume and (out / STATE).exists())
+    for name in _FILES if dist.is_main_process and not resuming else ():
         if (out / name).exists():
             raise DmcepError(
                 f"{out / name} is from an earlier run. Choose another --out"
@@ -64,7 +64,7 @@ def train(
     if teacher:
         dataset = dataset.for_classes(teacher.names)
         # Labelled once, so that processes on unlike machines still see the same frames.
-        taught = team.from_leader(taught_samples(dataset, teacher) if team.leads else [])
+        taught = dist.broadcast(taught_samples(dataset, teacher) if dist.is_main_process else [])
         dataset = replace(dataset, splits={**dataset.splits, "train": lambda: taught})
     model = initial_model(dataset, recipe, init).to(pick_device(device))
     identity = {
@@ -74,7 +74,7 @@ def train(
     }
     frames, val = (FrameSet(dataset, split, model.spec.input) for split in ("train", "val"))
     check_scorable(val.labels, "`val`")
-    trainer = Trainer(model, frames, recipe.schedule, team=team)
+    trainer = Trainer(model, frames, recipe.schedule, dist=dist)
     history = _resume(trainer, out / STATE, identity) if resuming else []
     log.info("Training on %s with %d frames, in %s", model.device, len(frames), trainer.dtype)
 
@@ -88,7 +88,7 @@ def train(
             record = Epoch(trainer.epoch, loss, scores.map50, scores.map50_95, images)
             line += f", val mAP50 {scores.map50:.3f}, mAP50-95 {scores.map50_95:.3f}"
         history.append(record)
-        if team.leads:
+        if dist.is_main_process:
             _save(trainer, history, identity, out)
         log.info(line)
     return history
@@ -101,9 +101,9 @@ def best_epoch(history: list[Epoch]) -> Epoch | None:
 
 def _validate(trainer: Trainer, val: FrameSet) -> Evaluation:
     """Each process detects in its own frames, none twice, and all score the whole."""
-    team, detector = trainer.team, torch_pipeline(trainer.average)
-    own = np.array_split(range(len(val)), team.size)[team.rank].tolist()
-    shares = team.from_all(list(answers(detector, val.pick(own))))
+    dist, detector = trainer.dist, torch_pipeline(trainer.average)
+    own = np.array_split(range(len(val)), dist.world_size)[dist.rank].tolist()
+    shares = dist.all_gather(list(answers(detector, val.pick(own))))
     return scored(detector, [answer for share in shares for answer in share])
 
 
@@ -123,8 +123,8 @@ def _save(trainer: Trainer, history: list[Epoch], identity: Identity, out: Path)
 
 
 def _resume(trainer: Trainer, path: Path, identity: Identity) -> list[Epoch]:
-    team = trainer.team
-    tensors, header = team.from_leader(read_tensors(path) if team.leads else ({}, {}))
+    dist = trainer.dist
+    tensors, header = dist.broadcast(read_tensors(path) if dist.is_main_process else ({}, {}))
     stored = header.get("identity", {})
     # Parsed, since one from an earlier version lacks the keys that came later.
     stored |= {_RECIPE: parse(Recipe, json.loads(stored.get(_RECIPE, "{}")), path)}

@@ -13,7 +13,7 @@ from dmcep.data.labels import NamedBoxes
 from dmcep.data.sample import Sample
 from dmcep.runtime.pipeline import Pipeline
 
-_LEAST_SCORE = 0.3
+_MIN_SCORE = 0.3
 """Thresholds ship low, since a miss costs more than a false alarm. A wrong label costs as much."""
 _SAME_OBJECT_IOU = 0.7
 
@@ -40,10 +40,10 @@ def taught_samples(dataset: Dataset, teacher: Pipeline) -> list[Sample]:
             return sample
         frame = dataset.load(sample, teacher.spec)[0]
         (found,) = teacher.detect_prepared([frame])
-        # Of several classes for one object, only the surest becomes a label.
+        # Of several classes for one object, only the highest-confidence one becomes a label.
         beaten = np.triu(pairwise_iou(found.boxes, found.boxes) > _SAME_OBJECT_IOU, 1).any(0)
         sized = (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)
-        kept = ~beaten & sized & (found.scores >= _LEAST_SCORE)
+        kept = ~beaten & sized & (found.scores >= _MIN_SCORE)
         rows = zip(found.classes[kept], frame.to_fractions(found.boxes[kept]).tolist(), strict=True)
         boxes = tuple((teacher.names[kind], *box) for kind, box in rows)
         return replace(sample, label=NamedBoxes(sample.image, boxes))

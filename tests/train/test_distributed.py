@@ -20,7 +20,7 @@ from dmcep.train.loop import Trainer
 run_epoch = Trainer.run_epoch
 def spying(self, quiet=False):
     loss = run_epoch(self, quiet)
-    if self.team.size > 1:
+    if self.dist.world_size > 1:
         torch.save([self.model.state_dict(), self.average.state_dict()], os.environ["RANK"])
     return loss
 Trainer.run_epoch = spying
@@ -64,7 +64,7 @@ def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_
     )
 
 
-def test_recovery_is_shared(thin, dataset, tmp_path):
+def test_recovery_is_parallel(thin, dataset, tmp_path):
     save_checkpoint(thin, tmp_path / "lean.safetensors")
     (tmp_path / "r.yaml").write_text(
         "{rounds: 1, cut: 0.1, recoverable: 0, relu: 0, free_channels: false, budget: {int8: 100},"

@@ -14,7 +14,6 @@ import torch_pruning
 
 from dmcep.compress.surgery import has_fixed_outputs, traced_forward, tracing_inputs
 from dmcep.core.preprocess import Feed
-from dmcep.export.calibration import modelopt
 from dmcep.export.layers import LayerGraph
 from dmcep.export.trace import trace
 from dmcep.model.fold import folded
@@ -91,7 +90,10 @@ def modelopt_default(model: Dmcep, feeds: list[Feed], batch: int = 1) -> onnx.Mo
         for feed in feeds:
             network(**network.tensors(feed))
 
-    return trace(modelopt().quantize(folded(model), modelopt().INT8_DEFAULT_CFG, calibrate), batch)
+    from modelopt.torch import quantization
+
+    config = quantization.INT8_DEFAULT_CFG
+    return trace(quantization.quantize(folded(model), config, calibrate), batch)
 
 
 def magnitude_pruned(model: Dmcep, ratio: float) -> Dmcep:

@@ -49,17 +49,17 @@ def test_rare_peaks_are_kept_and_a_lone_outlier_is_not(peaks, kept):
 
 
 def test_a_frames_feed_outlives_its_activations(traced, train_frames, monkeypatch):
-    feeds, collect = [], calibration.modelopt().calib.HistogramCalibrator.collect
+    feeds, collect = [], torch.from_numpy
 
     def watched_feed(frames):
         feeds.append(weakref.ref((feed := to_feed(frames))["depth"]))
         return feed
 
-    def checked(histogram, values):
-        assert values.numel() == 1 or feeds[-1]() is not None
-        collect(histogram, values)
+    def checked(values):
+        assert feeds[-1]() is not None
+        return collect(values)
 
     monkeypatch.setattr(calibration, "to_feed", watched_feed)
-    monkeypatch.setattr(calibration.modelopt().calib.HistogramCalibrator, "collect", checked)
+    monkeypatch.setattr(torch, "from_numpy", checked)
     calibration.calibrate(traced, train_frames.balanced(1))
     assert len(feeds) == 2

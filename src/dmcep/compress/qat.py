@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
 from dmcep.compress.recover import recovered
 from dmcep.core.spec import Target
 from dmcep.data.frames import FrameSet
-from dmcep.export.calibration import modelopt
 from dmcep.model.fold import folded
 from dmcep.model.network import Dmcep
 from dmcep.train.recipe import Schedule
@@ -25,18 +25,19 @@ class RoundingConv(nn.Conv2d):
         self.weight, self.bias, self.limit, self.bits = conv.weight, conv.bias, limit, bits
 
     def forward(self, x: Tensor) -> Tensor:
-        fake_quantize = modelopt().tensor_quant.fake_tensor_quant
-        peaks = self.weight.detach().abs().amax((1, 2, 3), keepdim=True)
-        x = fake_quantize(x, x.new_tensor(self.limit), None, self.bits)
-        return self._conv_forward(x, fake_quantize(self.weight, peaks, None, 8), self.bias)
+        top = 2 ** (self.bits - 1) - 1
+        x = torch.fake_quantize_per_tensor_affine(x, self.limit / top, 0, -top, top)
+        scales = self.weight.detach().abs().amax((1, 2, 3)).clamp(min=1e-9) / 127
+        zeros = torch.zeros_like(scales, dtype=torch.int32)
+        weight = torch.fake_quantize_per_channel_affine(self.weight, scales, zeros, 0, -127, 127)
+        return self._conv_forward(x, weight, self.bias)
 
 
 def simulating_int8(model: Dmcep, target: Target) -> Dmcep:
-    assert model.int8 is not None
-    result = folded(model)
+    result, ranges = folded(model), model.int8[target]
     for name, unit in result.convs():
-        if name not in model.int8.float_layers:
-            limit = model.int8.activations[f"{name}:in"]
+        if name not in ranges.float_layers:
+            limit = ranges.activations[f"{name}:in"]
             unit.conv = RoundingConv(unit.conv, limit, _ACTIVATION_BITS[target])
     return result
 

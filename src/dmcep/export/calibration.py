@@ -1,17 +1,12 @@
-"""Activation ranges from track frames: ModelOpt's histograms, cut where squared error is least."""
+"""Activation ranges from track frames: histograms, cut where squared error is least."""
 
 import copy
-import functools
-import logging
-import warnings
 from collections.abc import Iterator, Sequence
-from types import ModuleType
 
 import numpy as np
 import onnx
 import torch
 
-from dmcep.core.errors import require_extra
 from dmcep.core.preprocess import Frame, to_feed
 from dmcep.core.progress import progress
 from dmcep.export.layers import MOVES_VALUES, LayerGraph
@@ -23,19 +18,6 @@ _BINS = 2048
 _SMALLEST_RANGE = 1e-2
 _CLIPPING_WEIGHT = 300
 """The rare peaks are the defects, and plain squared error would clip them to spare bare track."""
-
-
-@functools.cache
-def modelopt() -> ModuleType:
-    """ModelOpt's quantization package, which takes seconds to load."""
-    require_extra("workstation", "modelopt")
-    # It warns of each plugin and CUDA extension that it cannot load. None of them is used here.
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        from modelopt.torch import quantization
-
-    return quantization
 
 
 def calibrate(graph: onnx.ModelProto, frames: Sequence[Frame]) -> Int8Ranges:
@@ -61,25 +43,19 @@ def calibrate(graph: onnx.ModelProto, frames: Sequence[Frame]) -> Int8Ranges:
     peaks = np.full(len(groups), _SMALLEST_RANGE, np.float32)
     for index, values in activations("Finding ranges"):
         peaks[index] = max(peaks[index], values.max(), -values.min())
-    histograms = [modelopt().calib.HistogramCalibrator(num_bins=_BINS) for _ in groups]
-    for histogram, peak in zip(histograms, peaks, strict=True):
-        histogram.collect(torch.tensor([peak * 1.001]))  # The first value fixes the bins' width.
+    counts = torch.zeros(len(groups), _BINS, dtype=torch.float64)
     for index, values in activations("Calibrating"):
-        histograms[index].collect(torch.from_numpy(values))
+        counts[index] += torch.from_numpy(values).abs().histc(_BINS, 0, float(peaks[index]))
 
     ranges: dict[str, float] = {}
-    for group, histogram in zip(groups, histograms, strict=True):
-        limit = least_error_limit(histogram._calib_hist, histogram._calib_bin_edges)
+    for group, histogram, peak in zip(groups, counts, peaks.tolist(), strict=True):
+        limit = least_error_limit(histogram.float(), torch.linspace(0, peak, _BINS + 1))
         ranges |= dict.fromkeys(group.ports, limit)
     return Int8Ranges(ranges, layers.edge_layers())
 
 
 def least_error_limit(counts: torch.Tensor, edges: torch.Tensor) -> float:
-    """The limit at which clipping and rounding to 127 steps add up to the least squared error.
-
-    ModelOpt 0.49's own `compute_amax("mse")` passes the bit count as a bias, and so returns its
-    smallest candidate whatever the histogram.
-    """
+    """The limit at which clipping and rounding to 127 steps add up to the least squared error."""
     centres = (edges[1:] + edges[:-1]) / 2
     limits = edges[-1] * torch.linspace(0.25, 1, 49)
     clipping = (centres - limits[:, None]).clamp(min=0).square() @ counts

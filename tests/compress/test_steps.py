@@ -125,18 +125,19 @@ def test_a_pruned_and_calibrated_model_reloads_in_a_new_process(
     lean, train_frames, inputs, tmp_path
 ):
     thin = with_relu(with_fewer_channels(lean, 0.8, COST_MODELS["cpu"], train_frames, PROBE))
-    thin.int8 = calibrate(trace(thin), train_frames.balanced(2))
+    thin.int8 = {"cpu": calibrate(trace(thin), train_frames.balanced(2))}
     save_checkpoint(thin, tmp_path / "m.safetensors")
     torch.save(inputs, tmp_path / "inputs.pt")
     program = (
         "import torch, pathlib; from dmcep.model.checkpoint import load_checkpoint as load;"
         "m = load(pathlib.Path('m.safetensors'));"
-        "torch.save((m(**torch.load('inputs.pt')).classes, m.int8.activations), 'outputs.pt')"
+        "torch.save((m(**torch.load('inputs.pt')).classes, m.int8['cpu'].activations),"
+        "'outputs.pt')"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     classes, activations = torch.load(tmp_path / "outputs.pt")
     torch.testing.assert_close(classes, thin(**inputs).classes, atol=1e-3, rtol=1e-3)
-    assert activations == thin.int8.activations
+    assert activations == thin.int8["cpu"].activations
 
 
 @torch.no_grad()
@@ -146,10 +147,10 @@ def test_qat_rounds_as_the_graph_does(lean, train_frames, val_frames, inputs):
     # One layer, clipped hard, so that its rounding stands far above the noise of FP16.
     others = tuple(name for name, _ in model.convs() if name != "neck.top_down3.merge")
     activations = {port: limit / 8 for port, limit in ranges.activations.items()}
-    model.int8 = replace(ranges, activations=activations, float_layers=others)
+    model.int8 = {"tensorrt": replace(ranges, activations=activations, float_layers=others)}
     simulated = simulating_int8(model, "tensorrt")
     backend = graph_backend(
-        lower(graph, "tensorrt", "int8", model.int8).content, "tensorrt-simulated"
+        lower(graph, "tensorrt", "int8", model.int8["tensorrt"]).content, "tensorrt-simulated"
     )
     best = torch.tensor(backend(to_feed([val_frames.frame(0)]))[1]).amax(-1)
     near, far = ((Decoded(x)(**inputs)[1].amax(-1) - best).abs().sum() for x in (simulated, lean))

@@ -78,17 +78,17 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
 
 def test_a_newer_format_is_refused_by_name(stored):
     tensors, header = read_tensors(checkpoint := stored / "checkpoint.safetensors")
-    write_tensors(stored / "newer.safetensors", tensors, header | {"format": 3})
+    write_tensors(stored / "newer.safetensors", tensors, header | {"format": 4})
     (stored / "newer.safetensors").replace(checkpoint)
     for path in stored / "bundle/manifest.json", stored / "baseline.json":
-        path.write_text(json.dumps(json.loads(path.read_bytes()) | {"format": 3, "new": 1}))
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | {"format": 4, "new": 1}))
     with closing(sqlite3.connect(stored / "run/run.sqlite")) as db:
-        db.execute("PRAGMA user_version = 3")
+        db.execute("PRAGMA user_version = 4")
     for name, opens in {
         "checkpoint.safetensors": Detector,
         "bundle": Detector,
         "baseline.json": read_baseline,
         "run": account,
     }.items():
-        with pytest.raises(DmcepError, match=f"{name}.* has format 3, .* up to format 2"):
+        with pytest.raises(DmcepError, match=f"{name}.* has format 4, .* up to format [23]"):
             opens(stored / name)

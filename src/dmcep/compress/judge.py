@@ -12,10 +12,11 @@ from dmcep.benchmarks.timing import time_interleaved
 from dmcep.compress.costs import CostModel
 from dmcep.compress.recipe import CompressRecipe
 from dmcep.core.preprocess import to_feed
+from dmcep.core.progress import log
 from dmcep.core.spec import TARGETS, Precision, Target
 from dmcep.data.degrade import degradations
 from dmcep.data.frames import FrameSet
-from dmcep.export.graphs import lower
+from dmcep.export.graphs import Graph, lower, variants
 from dmcep.export.trace import trace
 from dmcep.export.trial import Trial
 from dmcep.export.writer import selftest_frames
@@ -66,8 +67,33 @@ class Judge:
         return self._last_traced[1]
 
     def trial(self, model: Model, target: Target, precision: Precision) -> Trial:
-        graph = lower(self.traced(model), target, precision, model.int8)
-        return Trial(graph, model.spec, self._selftest, self.val)
+        graph = lower(self.traced(model), target, precision, model.int8.get(target))
+        return self._trial(graph)
+
+    def _trial(self, graph: Graph) -> Trial:
+        return Trial(graph, self.original.spec, self._selftest, self.val)
+
+    def shipped(self, model: Model, own: Trial) -> list[Trial]:
+        """`own` and the other graphs that hold the budget, with at least one for each target."""
+        trials = [own]
+        for target in TARGETS:
+            mine = target == self.target
+            precision = own.graph.precision if mine else "int8" if target in model.int8 else "fp16"
+            graphs = variants(self.traced(model), target, precision, model.int8.get(target))
+            for trial in map(self._trial, graphs[mine:]):
+                figures = self.figures(model, trial, before_int8=False)
+                fault = figures.breach
+                if not fault and (target, precision) == ("cpu", "int8"):
+                    plain = self.trial(model, target, "fp32")
+                    fault = "is slower" * (figures.speedup < self.speed(model, plain)[1])
+                if fault:
+                    name = trial.graph.precision.upper()
+                    log.info("A %s graph in %s is left out: it %s", target, name, fault)
+                else:
+                    trials.append(trial)
+            if target not in (trial.graph.target for trial in trials):
+                trials.append(self.trial(model, target, "fp32"))
+        return trials
 
     def trials(self, model: Model, precision: Precision) -> list[Trial]:
         """Both graphs, the target's first."""

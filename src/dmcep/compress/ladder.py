@@ -142,7 +142,7 @@ def _opened(path: Path, device: str | None) -> tuple[Model, str]:
     """A checkpoint or an imported bundle, and the hash of the file that it came from."""
     if not path.is_dir():
         network = load_checkpoint(path).to(pick_device(device))
-        network.int8 = None
+        network.int8 = {}
         return network, sha256(path.read_bytes())
     manifest = (bundle := Bundle(path)).manifest
     if not manifest.input.conventions or "steps" in manifest.provenance:
@@ -157,19 +157,13 @@ def _opened(path: Path, device: str | None) -> tuple[Model, str]:
 
 
 def _shipped(judge: Judge, final: Step, int8: Step) -> tuple[list[Trial], Model]:
-    """Both graphs from the same weights, each in the precision that suits it, and their model."""
-    model = final.model
-    if model.int8 is None:  # INT8 failed on the target, which says nothing of the other graph.
-        model = copy.deepcopy(model)
-        model.int8 = int8.model.int8
-    own = judge.trial(model, judge.target, final.figures.precision)
-    other = judge.baselines[1].graph.target
-    quantized, plain = (judge.trial(model, other, precision) for precision in ("int8", "fp16"))
-    figures = judge.figures(model, quantized, before_int8=False)
-    slower = other == "cpu" and figures.speedup < judge.speed(model, plain)[1]
-    if fault := figures.breach or ("is slower" if slower else None):
-        log.info("%s.onnx stays in float: in INT8 it %s", other, fault)
-    return [own, plain if fault else quantized], model
+    """The graphs that hold the budget, and their model with only those graphs' calibrations."""
+    model = copy.deepcopy(final.model)
+    model.int8 = int8.model.int8  # If INT8 failed on the target, it may still suit the other.
+    trials = judge.shipped(model, judge.trial(model, judge.target, final.figures.precision))
+    kept = {trial.graph.target for trial in trials if trial.graph.precision == "int8"}
+    model.int8 = {target: ranges for target, ranges in model.int8.items() if target in kept}
+    return trials, model
 
 
 def _check_output(out: Path, checkpoint: Path) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from dmcep.compress.qat import adapted_to_int8
 from dmcep.compress.recover import epoch_seconds
 from dmcep.compress.steps import Made, Step, StepTaker
+from dmcep.core.spec import TARGETS
 from dmcep.data.frames import FrameSet
 from dmcep.export.calibration import calibrate
 from dmcep.export.layers import LayerGraph
@@ -56,16 +57,15 @@ class Quantization:
     def _calibrated(self, model: Model, _: Path) -> Made:
         frames = self.train.balanced(self.recipe.calibration_frames)
         result = copy.deepcopy(model)
-        result.int8 = calibrate(self.judge.traced(result), frames)
+        result.int8 = dict.fromkeys(TARGETS, calibrate(self.judge.traced(result), frames))
         return Made(result, f"{len(frames)} frames")
 
     def _integer_inputs(self, step: Step, _: Path) -> Made:
         """In a thin network, float first convolutions take a fifth of a CPU's time."""
-        model, ranges = copy.deepcopy(step.model), step.model.int8
-        assert ranges is not None
+        model, ranges = copy.deepcopy(step.model), step.model.int8["cpu"]
         first = LayerGraph(self.judge.traced(model)).first_layers()
         kept = tuple(name for name in ranges.float_layers if name not in first)
-        model.int8 = replace(ranges, float_layers=kept)
+        model.int8["cpu"] = replace(ranges, float_layers=kept)
         return Made(model, "first convolutions in INT8")
 
     def _trained(self, step: Step, state_file: Path) -> Made:
@@ -76,8 +76,8 @@ class Quantization:
 
     def _partly_float(self, step: Step, _: Path) -> Made | None:
         """Return blocks to float, in the order of mAP won back, until the budget holds."""
-        judge, model, ranges = self.judge, copy.deepcopy(step.model), step.model.int8
-        assert ranges is not None
+        judge, model = self.judge, copy.deepcopy(step.model)
+        ranges = model.int8[judge.target]
         layers = [x for x in LayerGraph(judge.traced(model)).layers if x not in ranges.float_layers]
         blocks: dict[str, list[str]] = defaultdict(list)
         for index, name in enumerate(layers):
@@ -87,7 +87,8 @@ class Quantization:
 
         def set_float(chosen: list[str]) -> Model:
             layers = (name for block in chosen for name in blocks[block])
-            model.int8 = replace(ranges, float_layers=(*ranges.float_layers, *layers))
+            wider = replace(ranges, float_layers=(*ranges.float_layers, *layers))
+            model.int8 = dict.fromkeys(TARGETS, wider)
             return model
 
         def accuracy(block: str) -> float:

@@ -113,13 +113,13 @@ class StepTaker:
         _store(model, folder)
         if not figures.breach:
             provenance = self.provenance if unchanged else self.provenance | {"steps": folder.name}
-            write_bundle(folder / "bundle", trials, figures.gflops, provenance, measure="first")
+            write_bundle(folder / "bundle", trials, figures.gflops, provenance, measure="fastest")
         return {"made": made[1:], "figures": asdict(figures)}
 
 
 def _store(model: Model, folder: Path) -> None:
     if isinstance(model, BareGraph):  # Only its ranges ever change.
-        write_json(folder / _RANGES, model.int8 and asdict(model.int8))
+        write_json(folder / _RANGES, {k: asdict(v) for k, v in model.int8.items()})
     else:
         save_checkpoint(model, folder / _CHECKPOINT)
 
@@ -127,5 +127,7 @@ def _store(model: Model, folder: Path) -> None:
 def _restored(folder: Path, original: Model) -> Model:
     if isinstance(original, BareGraph):
         ranges = json.loads((folder / _RANGES).read_bytes())
-        return replace(original, int8=ranges and parse(Int8Ranges, ranges, folder / _RANGES))
+        return replace(
+            original, int8={k: parse(Int8Ranges, v, folder / _RANGES) for k, v in ranges.items()}
+        )
     return load_checkpoint(folder / _CHECKPOINT).to(original.device)

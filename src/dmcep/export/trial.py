@@ -75,6 +75,7 @@ class Trial:
             reference.batch,
             self.graph.float_layers,
             {each: observe(self.backends[each], self.selftest) for each in others},
+            self.graph.fp32_scales,
         )
 
     def _measured(self, backend: str) -> Measured:

@@ -17,7 +17,15 @@ from dmcep.data.frames import FrameSet
 from dmcep.data.synth import bscan, track
 from dmcep.data.synth.camera import COUNTS_PER_MM
 from dmcep.export.trial import Trial
-from dmcep.runtime.bundle import FORMAT, MANIFEST, SELFTEST, Manifest, graph_file, pack_frames
+from dmcep.runtime.bundle import (
+    FORMAT,
+    MANIFEST,
+    SELFTEST,
+    GraphEntry,
+    Manifest,
+    graph_file,
+    pack_frames,
+)
 
 _SELFTEST_FRAMES = 3
 _RAIL_HEIGHT_MM = 228
@@ -42,18 +50,18 @@ def write_bundle(
     trials: Sequence[Trial],
     gflops: float,
     provenance: dict[str, str],
-    measure: Literal["all", "first", "none"],
+    measure: Literal["all", "fastest", "none"],
 ) -> None:
-    """Write both graphs. `first` measures only the first trial, on its fastest backend."""
+    """Write the graphs, each measured on those backends. A target's first is its preferred one."""
     first = trials[0]
-    files = {graph_file(trial.graph.target): trial.graph.content for trial in trials}
-    files[SELFTEST] = pack_frames(first.selftest)
-    entries = {}
+    files = {SELFTEST: pack_frames(first.selftest)}
+    entries: dict[str, GraphEntry] = {}
     for trial in trials:
         backends = tuple(trial.backends) if measure == "all" else ()
-        if measure == "first" and trial is first:
-            backends = (trial.fastest,)
-        entries[str(trial.graph.target)] = trial.entry(backends)
+        entry = trial.entry((trial.fastest,) if measure == "fastest" else backends)
+        target = trial.graph.target
+        key = f"{target}-{entry.variant}" if target in entries else target
+        entries[key], files[graph_file(key)] = entry, trial.graph.content
     provenance = {"dmcep": version("dmcep"), "cpu": cpu_description(), **provenance}
     hashes = {name: sha256(content) for name, content in files.items()}
     manifest = Manifest(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dmcep.core.config import check_range
-from dmcep.core.spec import InputSpec, Stream
+from dmcep.core.spec import InputSpec, Stream, Target
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,13 @@ class ModelSpec(TaskSpec):
 
 @dataclass(frozen=True)
 class Int8Ranges:
-    """A network's calibration, from which both of its graphs take their scales."""
+    """A network's calibration for one target."""
 
     activations: dict[str, float]
     """The largest magnitude that each tensor keeps, by the name of the layer that makes it."""
     float_layers: tuple[str, ...]
     """Convolutions that compute in floating point."""
+
+
+Calibrations = dict[Target, Int8Ranges]
+"""A target is absent if the model was not calibrated for it, or if INT8 cost too much there."""

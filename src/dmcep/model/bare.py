@@ -1,11 +1,11 @@
 """An imported detector, of which there is only a graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import onnx
 
-from dmcep.model.architecture import Int8Ranges, TaskSpec
+from dmcep.model.architecture import Calibrations, TaskSpec
 from dmcep.model.network import Dmcep
 
 
@@ -14,7 +14,7 @@ class BareGraph:
     spec: TaskSpec
     graph: onnx.ModelProto
     """In FP32, with the inputs and outputs of our own graphs."""
-    int8: Int8Ranges | None = None
+    int8: Calibrations = field(default_factory=dict)
 
 
 Model: TypeAlias = Dmcep | BareGraph

@@ -13,13 +13,13 @@ from torch import Tensor
 from dmcep.core.config import check_format, parse
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_size, write_atomic
-from dmcep.model.architecture import Int8Ranges, ModelSpec
+from dmcep.model.architecture import Calibrations, ModelSpec
 from dmcep.model.blocks import Activation, Conv
 from dmcep.model.dwmff import Dwmff, PooledWeights
 from dmcep.model.network import Dmcep
 from dmcep.model.smcfa import Smcfa
 
-FORMAT = 2
+FORMAT = 3
 LARGEST_MB = 4000
 _KEY = "dmcep"
 
@@ -39,7 +39,7 @@ class Header:
     spec: ModelSpec
     layers: dict[str, Layer]
     """Every convolution that is left. One that the architecture has and this lacks was pruned."""
-    int8: Int8Ranges | None = None
+    int8: Calibrations
 
 
 def save_checkpoint(model: Dmcep, path: Path, *, half: bool = False) -> None:
@@ -62,7 +62,7 @@ def load_checkpoint(path: Path) -> Dmcep:
     """The network in `path`, on the CPU and ready for inference."""
     weights, content = read_tensors(path)
     check_format(content.get("format"), FORMAT, path)
-    header = parse(Header, content, path)
+    header = parse(Header, _upgraded(content), path)
     try:
         # With no memory of its own, so that a header cannot ask for more than the file holds.
         with torch.device("meta"):
@@ -98,6 +98,17 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             f"{path} is truncated or is not a dmcep checkpoint. Copy it again, or give a "
             ".safetensors file that `dmcep train` or `dmcep compress` wrote."
         ) from error
+
+
+def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
+    """Before format 3 both targets shared a calibration, with TensorRT's first layers in float."""
+    if content["format"] >= 3:
+        return content
+    if not isinstance(ranges := content.get("int8"), dict):
+        return content | {"int8": {}}
+    first = [name for name in content.get("layers", ()) if name.endswith(".stem.0")]
+    kept = list(dict.fromkeys([*ranges.get("float_layers", ()), *first]))
+    return content | {"int8": {"cpu": ranges, "tensorrt": ranges | {"float_layers": kept}}}
 
 
 def _rebuild(header: Header) -> Dmcep:

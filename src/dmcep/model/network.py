@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dmcep.core.preprocess import Feed
-from dmcep.model.architecture import Int8Ranges, ModelSpec
+from dmcep.model.architecture import Calibrations, ModelSpec
 from dmcep.model.backbone import Backbone
 from dmcep.model.blocks import Conv
 from dmcep.model.c2f import C2fBackbone, C2fNeck
@@ -24,7 +24,7 @@ class Dmcep(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.int8: Int8Ranges | None = None
+        self.int8: Calibrations = {}
         shape = spec.architecture
         planes = {"image": spec.input.channels, "depth": 2}
         backbones: dict[str, Backbone | C2fBackbone] = {

@@ -1,9 +1,10 @@
-"""Bundles: a folder with a manifest, two graphs and self-test frames. A target needs no more."""
+"""Bundles: a folder with a manifest, its graphs and self-test frames. A target needs no more."""
 
 import io
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -11,13 +12,15 @@ from dmcep.core.config import parse, read_json
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited, sha256
 from dmcep.core.preprocess import Frame
-from dmcep.core.spec import TARGETS, InputSpec, Precision, Target
+from dmcep.core.spec import TARGETS, InputSpec, Precision
 
-FORMAT = 2
+FORMAT = 3
 LARGEST_GRAPH_MB, _LARGEST_SELFTEST_MB = 2000, 400
 MANIFEST, SELFTEST = "manifest.json", "selftest.npz"
 OTHER_FILE = "location"
 """The key under which an ONNX tensor names a file. A runtime would read whichever file that is."""
+Variant = Literal["int8-fp16", "int8-fp32", "fp16", "fp32"]
+"""A TensorRT graph's precision. The two in INT8 differ in the type of their scales."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,14 @@ class GraphEntry:
     float_layers: tuple[str, ...] = ()
     expected_on: dict[str, tuple[tuple[Box, ...], ...]] = field(default_factory=dict)
     """In place of `expected`, for a backend that rounds in its own way."""
+    fp32_scales: bool = False
+    """An INT8 TensorRT graph with FP32 between its layers, for builders that refuse FP16 there."""
+
+    @property
+    def variant(self) -> Variant:
+        if self.precision != "int8":
+            return self.precision
+        return "int8-fp32" if self.fp32_scales else "int8-fp16"
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,7 @@ class Manifest:
     names: tuple[str, ...]
     input: InputSpec
     graphs: dict[str, GraphEntry]
+    """`cpu`, `tensorrt`, and any further TensorRT graphs as `tensorrt-VARIANT`."""
     files: dict[str, str]
     """The SHA-256 of every other file."""
     provenance: dict[str, str]
@@ -65,12 +77,21 @@ class Manifest:
     """Counted over one frame's convolutions."""
 
     def __post_init__(self) -> None:
-        if self.graphs.keys() != {"cpu", "tensorrt"}:
+        further = {f"tensorrt-{graph.variant}" for graph in self.graphs.values()}
+        if self.graphs.keys() - further != set(TARGETS):
             raise ValueError("`graphs` must hold `cpu` and `tensorrt`. Export the bundle again.")
         for graph in self.graphs.values():
             usable = [0 < threshold <= 1 for threshold in graph.thresholds]
             if usable != [True] * len(self.names):
                 raise ValueError("`thresholds` needs one number above 0, up to 1, for each class.")
+
+    @property
+    def variants(self) -> dict[Variant, str]:
+        """The TensorRT graphs' keys in `graphs`, the preferred one first."""
+        keys = sorted(
+            self.graphs.keys() - {"cpu"}, key=lambda key: (key != "tensorrt", "int8" not in key)
+        )
+        return {self.graphs[key].variant: key for key in keys}
 
 
 class Bundle:
@@ -88,14 +109,16 @@ class Bundle:
 
     def contents(self) -> dict[str, bytes]:
         """Every file by name, checked against its hash."""
-        files = {name: self._read(name) for name in (*map(graph_file, TARGETS), SELFTEST)}
+        files = {
+            name: self._read(name) for name in (*map(graph_file, self.manifest.graphs), SELFTEST)
+        }
         return files | {MANIFEST: (self.folder / MANIFEST).read_bytes()}
 
-    def graph(self, target: Target) -> bytes:
-        content = self._read(graph_file(target))
+    def graph(self, key: str) -> bytes:
+        content = self._read(graph_file(key))
         if OTHER_FILE.encode() in content:
             raise DmcepError(
-                f"{self.folder / graph_file(target)} may take weights from another file, which no "
+                f"{self.folder / graph_file(key)} may take weights from another file, which no "
                 "bundle does. Export or import the model again."
             )
         return content
@@ -121,8 +144,8 @@ class Bundle:
         return content
 
 
-def graph_file(target: Target) -> str:
-    return f"{target}.onnx"
+def graph_file(key: str) -> str:
+    return f"{key}.onnx"
 
 
 def pack_frames(frames: list[Frame]) -> bytes:

@@ -53,7 +53,7 @@ def adapted(model: Dmcep, dataset: Dataset, size: int) -> Dmcep:
             if name in old.names:
                 for new, kept in zip(fresh.parameters(), trained.parameters(), strict=True):
                     new[index] = kept[old.names.index(name)]
-    model.spec, model.int8 = spec, None
+    model.spec, model.int8 = spec, {}
     if old.input.depth and not with_depth:
         return _image_stream_of(model)
     return model

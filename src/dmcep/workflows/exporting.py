@@ -8,7 +8,7 @@ from dmcep.core.spec import TARGETS, Precision
 from dmcep.data.dataset import Dataset
 from dmcep.data.frames import FrameSet, balanced_frames
 from dmcep.export.calibration import CALIBRATION_FRAMES, calibrate
-from dmcep.export.graphs import lower
+from dmcep.export.graphs import variants
 from dmcep.export.trace import trace
 from dmcep.export.trial import Trial
 from dmcep.export.writer import selftest_frames, write_bundle
@@ -25,25 +25,32 @@ def export_bundle(
 ) -> None:
     """With `dataset`, thresholds are chosen and accuracy is measured on its `val`.
 
-    The default precision is INT8 for a checkpoint that holds a calibration, and otherwise FP32.
+    By default a target gets INT8 if the checkpoint holds a calibration for it, and otherwise float.
     """
     check_replaceable(out)
     model = load_checkpoint(checkpoint)
-    spec, ranges, val = model.spec, model.int8, None
-    precision = precision or ("int8" if ranges else "fp32")
+    spec, val = model.spec, None
     provenance = {"checkpoint": sha256(checkpoint.read_bytes())}
     if dataset:
         dataset = dataset.for_classes(spec.names)
         val = FrameSet(dataset, "val", spec.input)
         provenance["data"] = dataset.fingerprint("train", "val")
-    if precision == "int8" and ranges is None and dataset is None:
-        raise DmcepError(f"{checkpoint} holds no INT8 calibration. Add --data with track frames.")
+    missing = [target for target in TARGETS if precision == "int8" and target not in model.int8]
+    if missing and dataset is None:
+        raise DmcepError(
+            f"{checkpoint} holds no INT8 calibration for {' or '.join(missing)}. Add --data with "
+            "track frames."
+        )
     single = trace(model)
-    if precision == "int8" and ranges is None and dataset:
+    if missing and dataset:
         frames = balanced_frames(dataset, "train", spec.input, CALIBRATION_FRAMES)
-        ranges = calibrate(single, frames)
+        model.int8 |= dict.fromkeys(missing, calibrate(single, frames))
     traced = {"cpu": single, "tensorrt": single if batch == 1 else trace(model, batch)}
     selftest = selftest_frames(spec.input, val)
-    graphs = [lower(traced[target], target, precision, ranges) for target in TARGETS]
-    trials = [Trial(graph, spec, selftest, val) for graph in graphs]
+    trials = []
+    for target in TARGETS:
+        ranges = model.int8.get(target)
+        chosen = precision or ("int8" if ranges else "fp16" if model.int8 else "fp32")
+        graphs = variants(traced[target], target, chosen, ranges)
+        trials += [Trial(graph, spec, selftest, val) for graph in graphs]
     write_bundle(out, trials, gflops(model), provenance, measure="all" if val else "none")

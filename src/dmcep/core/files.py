@@ -1,5 +1,6 @@
 """Atomic writes: a reader sees the old result or the new one, never a part."""
 
+import errno
 import hashlib
 import json
 import os
@@ -16,7 +17,7 @@ _INVENTORY = ".dmcep-files"
 
 def write_atomic(path: Path, content: bytes) -> None:
     """Replace `path` with `content` in one step that survives a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     partial = _beside(path, "partial")
     try:
         with partial.open("wb") as file:
@@ -26,6 +27,38 @@ def write_atomic(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def link_atomic(link: Path, target: Path) -> None:
+    """Point the symbolic link `link` at `target`, in one step that survives a power cut."""
+    partial = _beside(link, "partial")
+    partial.unlink(missing_ok=True)  # Left by a power cut: process ids repeat after a reboot.
+    partial.symlink_to(target)
+    partial.replace(link)
+    sync(link.parent)
+
+
+def make_folder(folder: Path) -> None:
+    """`mkdir -p` that survives a power cut."""
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for each in missing:
+        sync(each.parent)
+
+
+def sync(path: Path) -> None:
+    """Write a file's content to the disk, or a folder's names: syncing a file leaves its name."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Network shares may have no way to sync a folder, and a drop folder cannot be opened.
+        if error.errno not in (errno.EINVAL, errno.EACCES):
+            raise
 
 
 def write_json(path: Path, value: object) -> None:
@@ -70,14 +103,20 @@ def staged_folder(folder: Path) -> Iterator[Path]:
     check_replaceable(folder)
     folder = folder.resolve()
     stage, old = _beside(folder, "partial"), _beside(folder, "old")
-    stage.mkdir(parents=True)
+    shutil.rmtree(stage, ignore_errors=True)  # As in `link_atomic`.
+    make_folder(stage)
     try:
         yield stage
+        for path in stage.rglob("*"):
+            if not path.is_symlink():
+                sync(path)
         write_json(stage / _INVENTORY, _files(stage))
         check_replaceable(folder)
         if folder.exists():
+            shutil.rmtree(old, ignore_errors=True)
             folder.rename(old)
         stage.rename(folder)
+        sync(folder.parent)
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(stage, ignore_errors=True)

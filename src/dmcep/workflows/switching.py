@@ -1,10 +1,9 @@
 """Model updates on the car: a folder of bundles, with the links `current` and `previous`."""
 
-import os
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.files import staged_folder, write_atomic
+from dmcep.core.files import link_atomic, staged_folder, write_atomic
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.engine_build import BuildSettings
 from dmcep.runtime.loading import default_backend, open_backend
@@ -28,19 +27,14 @@ def switch(
         build_engine(bundle, settings)
     open_backend(bundle, name)
     home = models / bundle.digest[:12]
-    if new and new.resolve() != home.resolve():
+    contents = bundle.contents()
+    # A copy that is whole stays: while it was being replaced, `current` might point at nothing.
+    if any(not (home / x).is_file() or (home / x).read_bytes() != contents[x] for x in contents):
         with staged_folder(home) as stage:
-            for file, content in bundle.contents().items():
+            for file, content in contents.items():
                 write_atomic(stage / file, content)
     current = models / CURRENT
     if current.exists() and current.resolve() != home.resolve():
-        _point(models / PREVIOUS, current.readlink())
-    _point(current, Path(home.name))
+        link_atomic(models / PREVIOUS, current.readlink())
+    link_atomic(current, Path(home.name))
     return home, name
-
-
-def _point(link: Path, target: Path) -> None:
-    fresh = link.with_name(f".{link.name}.{os.getpid()}")
-    fresh.symlink_to(target)
-    os.sync()  # The link must never reach the disk before the bundle does.
-    fresh.replace(link)

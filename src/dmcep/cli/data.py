@@ -28,19 +28,24 @@ def synth(
     count: Annotated[int, Option(min=3, help="Frames in all.")] = 600,
     seed: Annotated[int, Option(min=0)] = 0,
     size: Annotated[int, Option(min=64, max=2048, help="A camera frame's side, in pixels.")] = 640,
+    hard: Annotated[
+        bool, Option("--hard", help="Add ballast, rust, look-alikes and borderline defects.")
+    ] = False,
 ) -> None:
     """Render synthetic frames. A labelled set is split 8:1:1."""
     from dmcep.data.synth.line import write_line, write_strip
     from dmcep.data.synth.write import split_counts, write_bscan_set, write_track_set
 
+    if hard and kind not in (SetKind.track, SetKind.line):
+        raise DmcepError(f"--hard is for track and line, not for {kind.value}. Leave it out.")
     if kind is SetKind.line:
-        write_line(out, count, seed, size)
+        write_line(out, count, seed, size, hard)
     elif kind is SetKind.recording:
         write_strip(out, count, seed)
     elif kind is SetKind.bscan:
         write_bscan_set(out, split_counts(count), seed)
     else:
-        write_track_set(out, split_counts(count), seed, size)
+        write_track_set(out, split_counts(count), seed, size, hard)
     print(f"Wrote {count} synthetic {kind.value} frames to {out}")
 
 

@@ -11,7 +11,7 @@ from dmcep.core.depth import divide_out_holes
 from dmcep.core.instrument import MIRRORED, PROBES
 from dmcep.core.preprocess import Frame
 from dmcep.data import weather
-from dmcep.data.degrade import degradations
+from dmcep.data.degrade import blankings, degradations
 from dmcep.data.frames import FrameSet
 
 Window = tuple[int, int, int, int]
@@ -33,6 +33,8 @@ class Augmentation:
     """The strength of changes in gain, gamma and noise."""
     degraded: float = 0.0
     """The share of views with glare, darkness, depth holes or misregistration."""
+    stream_dropout: float = 0.0
+    """The share of samples with one of two streams blanked, so that each learns to work alone."""
     weather: float = 0.0
     """The share of views with rain, snow or fog."""
     shear: float = 0.1
@@ -42,7 +44,7 @@ class Augmentation:
 
     def __post_init__(self) -> None:
         check_range(self, 0, 1, "mosaic", "affine", "shift", "flip_across", "flip_along", "light")
-        check_range(self, 0, 1, "degraded", "weather", "shear")
+        check_range(self, 0, 1, "degraded", "stream_dropout", "weather", "shear")
         check_range(self, 1, 100, "rare_repeats")
         check_range(self, 0, 0.9, "scale")
         check_range(self, 0, 45, "turn_deg")
@@ -54,9 +56,9 @@ def training_view(
     """Frame `index`, augmented, at the network's size or in a square of `crop` pixels."""
     make = _bscan_view if frames.spec.instrument else _camera_view
     view, labels = make(frames, index, settings, crop, rng)
-    if settings.degraded and rng.random() < settings.degraded:
-        choices = degradations(frames.spec)
-        view = choices[rng.integers(len(choices))](view, rng)
+    for share, kinds in (settings.degraded, degradations), (settings.stream_dropout, blankings):
+        if share and rng.random() < share and (choices := kinds(frames.spec)):
+            return choices[rng.integers(len(choices))](view, rng), labels
     return view, labels
 
 

@@ -8,18 +8,18 @@ from dmcep.data.synth.scene import Scene
 COUNTS_PER_MM = 20
 
 
-def weather(scene: Scene) -> None:
+def weather(scene: Scene, hard: bool = False) -> None:
     """Oil and dust. They change the gray image alone, and are no defect."""
     rng = scene.rng
     patches = scene.noise(rng.uniform(70, 150)) + 0.3 * scene.noise(18)
-    oil = np.clip((patches - rng.uniform(1.2, 2.4)) * 3, 0, 1)
+    oil = np.clip((patches - rng.uniform(1.2, 2.4) + 0.7 * hard) * 3, 0, 1)
     dust = np.clip((-patches - rng.uniform(0.3, 1.8)) * 0.5, 0, 0.55)
     scene.albedo *= 1 - rng.uniform(0.35, 0.7) * oil
     scene.albedo += dust * (0.62 - scene.albedo)
     scene.gloss += 0.4 * oil - dust * scene.gloss
 
 
-def photograph(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+def photograph(scene: Scene, hard: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """An 8-bit gray image, and 16-bit distance from the camera with 0 in its holes."""
     rng, height, pixel_mm = scene.rng, scene.height, scene.pixel_mm
     smooth = _blur(height, 0.9 / pixel_mm)
@@ -40,6 +40,10 @@ def photograph(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     if rng.random() < 0.3:  # The shadow of a mast or of the car.
         edge = x * rng.normal() + y * rng.normal() + rng.uniform(-0.3, 0.3)
         light *= 1 - rng.uniform(0.3, 0.6) * np.clip(edge * 30, 0, 1)
+    if hard:  # The shadows of trees and of the car's frame, and the car's own motion.
+        dappled = scene.noise(rng.uniform(90, 260)) - rng.uniform(0, 1.2)
+        light *= 1 - rng.uniform(0.3, 0.65) * np.clip(4 * dappled, 0, 1)
+        light = cv2.blur(light, (1, 1 + 2 * round(rng.uniform(0, 5) / pixel_mm)))
     glare = np.zeros_like(light)
     if rng.random() < 0.3:
         spot_x, spot_y = rng.uniform(-0.4, 0.4, 2).tolist()
@@ -51,6 +55,8 @@ def photograph(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     # The projected pattern is lost on walls, under glare, and in patches on wet ground.
     loss = 0.9 * (upright < 0.14) + 0.9 * glare + 0.5 * shine + 0.3 * scene.noise(12)
     holes = (loss > rng.uniform(1.0, 1.35)) | (scene.noise(45) > rng.uniform(2.3, 3.6))
+    if hard:  # The camera looks along the track at a slant, and tall parts hide the laser's line.
+        holes |= _cast_shadow(scene, 0, rng.choice([-1, 1]) * rng.uniform(0.2, 0.45)) > 0.5
     distance = rng.uniform(850, 950) + x * rng.normal(0, 3) + y * rng.normal(0, 3) - height
     distance += grain[::-1] * rng.uniform(0.4, 1.0) + 0.4 * scene.noise(30)
     depth = np.where(holes, 0, distance * COUNTS_PER_MM)

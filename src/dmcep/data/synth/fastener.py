@@ -21,7 +21,7 @@ CONDITIONS = (
 )
 SEAT_TOP = 30.0
 _PLATE_TOP = 52.0
-_BOLT = (128.0, 0.0)
+BOLT = (128.0, 0.0)
 # Half of the strip, around the bolt: from the middle loop, over the heel, to the toe on the rail.
 _STRIP_HALF = np.array(
     [(-22, 0, 74), (-15, 16, 74), (8, 20, 75), (42, 22, 71), (58, 37, 66), (46, 54, 72),
@@ -44,17 +44,26 @@ def nut(top: float, material: Material, turn_deg: float) -> Solid:
     return Solid(corners, 2, top, material, bevel=3, filled=True, bore=10)
 
 
-def fastener(condition: str, rng: np.random.Generator) -> tuple[list[Solid], np.ndarray]:
-    """The solids to draw, and the box to label: the whole if sound, else the part at fault."""
+def fastener(
+    condition: str, rng: np.random.Generator, hard: bool = False
+) -> tuple[list[Solid], np.ndarray]:
+    """The solids to draw, and the box to label: the whole if sound, else the part at fault.
+
+    With `hard`, a loose part may be only just outside the tolerance of a sound one.
+    """
     tone = rng.uniform(0.22, 0.42)
     iron, nylon = steel(rng, tone), Material(rng.uniform(0.12, 0.36), 0.15)
     part, _, fault = condition.partition("_")
 
     # Each part of the bolted stack rests on the one below, so a missing part lowers the rest.
     washer_top = (_PLATE_TOP if condition == "strip_miss" else 75) + rng.uniform(5, 7)
-    nut_top = washer_top + (13 if condition == "washer_miss" else 19) + rng.uniform(-1, 1)
+    nut_top = (
+        washer_top
+        + (13 if condition == "washer_miss" else 19)
+        + rng.uniform(-1, 1) * (0.25 if hard else 1)
+    )
     if condition == "nut_loose":  # Backed off along the thread: from above, only depth shows it.
-        nut_top += rng.uniform(8, 16)
+        nut_top += rng.uniform(2, 12) if hard else rng.uniform(8, 16)
     parts = {
         # The baffle's inner edge lies under the plate, and the strip's heels cover more of it.
         "baffle": [
@@ -66,15 +75,15 @@ def fastener(condition: str, rng: np.random.Generator) -> tuple[list[Solid], np.
             slab((50, 168), (-88, 88), _PLATE_TOP, iron, 4),
             *(slab((79, 101), (y - 11, y + 11), 68, iron, 4) for y in (-75, 75)),
         ],
-        "strip": [strip(steel(rng, tone * 0.85)).moved(_BOLT, rng.uniform(-3, 3))],
-        "washer": [disc(29, washer_top, steel(rng, tone * 1.15), bore=12).moved(_BOLT)],
-        "nut": [nut(nut_top, steel(rng, tone * 1.15), rng.uniform(0, 60)).moved(_BOLT)],
-        "stud": [disc(11, rng.uniform(112, 120), steel(rng, tone)).moved(_BOLT)],
+        "strip": [strip(steel(rng, tone * 0.85)).moved(BOLT, rng.uniform(-3, 3))],
+        "washer": [disc(29, washer_top, steel(rng, tone * 1.15), bore=12).moved(BOLT)],
+        "nut": [nut(nut_top, steel(rng, tone * 1.15), rng.uniform(0, 60)).moved(BOLT)],
+        "stud": [disc(11, rng.uniform(112, 120), steel(rng, tone)).moved(BOLT)],
     }
     if fault == "loose" and part != "nut":
-        parts[part] = _displaced(part, parts[part], rng)
+        parts[part] = _displaced(part, parts[part], rng, 0.5 if hard else 1)
     if condition == "nut_miss":  # A missing nut has no corners to outline.
-        box = bounds([disc(21, 0, iron).moved(_BOLT)])
+        box = bounds([disc(21, 0, iron).moved(BOLT)])
     else:
         box = bounds(parts.get(part) or [solid for each in parts.values() for solid in each])
     if fault == "miss":
@@ -82,10 +91,13 @@ def fastener(condition: str, rng: np.random.Generator) -> tuple[list[Solid], np.
     return [solid for each in parts.values() for solid in each], box
 
 
-def _displaced(part: str, solids: list[Solid], rng: np.random.Generator) -> list[Solid]:
-    sign = rng.choice([-1, 1])
+def _displaced(
+    part: str, solids: list[Solid], rng: np.random.Generator, extent: float
+) -> list[Solid]:
+    sign = extent * rng.choice([-1, 1])
     if part == "baffle":
-        shift, turn = (rng.uniform(0, 6), sign * rng.uniform(8, 26)), rng.uniform(-13, 13)
+        shift = rng.uniform(0, 6), sign * rng.uniform(8, 26)
+        turn = extent * rng.uniform(-13, 13)
         return [solid.moved(shift, turn, (186, 0)) for solid in solids]
     turn = sign * (rng.uniform(13, 45) if part == "strip" else rng.uniform(6, 16))
-    return [solid.moved((rng.uniform(0, 5), 0), turn, _BOLT) for solid in solids]
+    return [solid.moved((rng.uniform(0, 5), 0), turn, BOLT) for solid in solids]

@@ -19,12 +19,12 @@ _CONCRETE, _SOUND_SHARE = 0.5, 0.85
 _FILES_AT_ONCE = 50
 
 
-def write_line(out: Path, count: int, seed: int, size: int) -> None:
+def write_line(out: Path, count: int, seed: int, size: int, hard: bool = False) -> None:
     """images/, depth/, truth.csv, and the run.yaml that places the frames."""
 
     def seat(number: int, y_mm: float) -> tuple[list[Solid], list[np.ndarray], list[str]]:
         rng = np.random.default_rng([seed, 1, number + 2])
-        return track.fitted_seat(0, y_mm, _CONCRETE, _SOUND_SHARE, rng)
+        return track.fitted_seat(0, y_mm, _CONCRETE, _SOUND_SHARE, rng, hard)
 
     with staged_folder(out) as stage:
 
@@ -34,7 +34,8 @@ def write_line(out: Path, count: int, seed: int, size: int) -> None:
             solids = [solid for n in near for solid in seat(n, n * _PITCH_MM - middle_mm)[0]]
             solids += track.rail(np.random.default_rng(seed))
             scene = track.bare_slab(size, track.SPAN_MM, _CONCRETE, rng)
-            gray, depth = track.shoot(scene, solids, size)
+            bolts = track.bolt_boxes(0, (n * _PITCH_MM - middle_mm for n in near))
+            gray, depth = track.shoot(scene, solids, size, np.array(bolts) if hard else None)
             for folder, suffix, pixels in ("images", ".jpg", gray), ("depth", ".png", depth):
                 (stage / folder).mkdir(exist_ok=True)
                 (stage / folder / f"{frame:06d}{suffix}").write_bytes(encode(pixels, suffix))

@@ -1,13 +1,16 @@
 """Synthetic frames of slab track: one rail, its seats and fasteners, and what lies around."""
 
+from collections.abc import Iterable
+
 import cv2
 import numpy as np
 
 from dmcep.core.boxes import Labels, pairwise_iou
 from dmcep.core.depth import resize_depth
 from dmcep.data.synth.camera import photograph, weather
-from dmcep.data.synth.debris import KINDS, debris
-from dmcep.data.synth.fastener import CONDITIONS, SEAT_TOP, fastener
+from dmcep.data.synth.clutter import look_alike, rust, scatter_ballast
+from dmcep.data.synth.debris import KINDS, debris, hard_debris
+from dmcep.data.synth.fastener import BOLT, CONDITIONS, SEAT_TOP, fastener
 from dmcep.data.synth.scene import Material, Scene, Solid, bounds, rod, slab
 
 NAMES = (*CONDITIONS, *KINDS)
@@ -19,7 +22,9 @@ _FINEST_NEEDED = 640
 """Smaller frames are rendered at this size and scaled down, or thin parts would alias."""
 
 
-def render(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, Labels]:
+def render(
+    size: int, rng: np.random.Generator, hard: bool = False
+) -> tuple[np.ndarray, np.ndarray, Labels]:
     """A gray image, its depth map, and labels as fractions of the frame."""
     span_mm = SPAN_MM * rng.uniform(0.95, 1.05)
     concrete = rng.uniform(0.42, 0.62)
@@ -33,30 +38,49 @@ def render(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray,
     names: list[str] = []
     occupied = [np.array([rail_x - 80, -span_mm, rail_x + 80, span_mm])]
     for y in seats_y:
-        parts, seat_boxes, conditions = fitted_seat(rail_x, y, concrete, _SOUND_SHARE, rng)
+        parts, seat_boxes, conditions = fitted_seat(rail_x, y, concrete, _SOUND_SHARE, rng, hard)
         solids, boxes, names = solids + parts, boxes + seat_boxes, names + conditions
         occupied.append(bounds(parts[:_SEAT_SOLIDS]))
     solids += [solid.moved((rail_x, 0)) for solid in rail(rng)]
+    fasteners = len(boxes)
     for kind in rng.choice(KINDS, min(rng.poisson(1.0), 3)):
-        if dropped := _drop(debris(kind, rng), np.array(occupied), span_mm, rng):
+        shape = (hard_debris if hard else debris)(kind, rng)
+        if dropped := _drop(shape, np.array(occupied), span_mm, rng):
             solids += dropped
             occupied.append(bounds(dropped))
             boxes.append(occupied[-1])
             names.append(kind)
+    for _ in range(rng.integers(4) if hard else 0):
+        if dropped := _drop(look_alike(rng, concrete), np.array(occupied), span_mm, rng):
+            solids += dropped
+            occupied.append(bounds(dropped))
+    keep_clear = np.array([*bolt_boxes(rail_x, seats_y), *boxes[fasteners:]]) if hard else None
 
     labels = Labels(np.array(boxes) / span_mm + 0.5, np.array([NAMES.index(n) for n in names]))
-    return *shoot(scene, solids, size), labels.within(0, 0, 1, 1)
+    return *shoot(scene, solids, size, keep_clear), labels.within(0, 0, 1, 1)
 
 
 def bare_slab(size: int, span_mm: float, concrete: float, rng: np.random.Generator) -> Scene:
     return Scene(max(size, _FINEST_NEEDED), span_mm, Material(concrete, 0, 0.07), rng)
 
 
-def shoot(scene: Scene, solids: list[Solid], size: int) -> tuple[np.ndarray, np.ndarray]:
+def bolt_boxes(rail_x: float, seats_y: Iterable[float]) -> list[np.ndarray]:
+    """Around each nut and washer."""
+    centres = [(rail_x + side * BOLT[0], y) for y in seats_y for side in (-1, 1)]
+    return [np.tile(centre, 2) + np.array([-36, -36, 36, 36]) for centre in centres]
+
+
+def shoot(
+    scene: Scene, solids: list[Solid], size: int, keep_clear: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`keep_clear` makes it a hard scene, with ballast everywhere but in those boxes."""
     for solid in solids:
         scene.add(solid)
-    weather(scene)
-    gray, depth = photograph(scene)
+    if keep_clear is not None:
+        rust(scene)
+        scatter_ballast(scene, keep_clear)
+    weather(scene, hard := keep_clear is not None)
+    gray, depth = photograph(scene, hard)
     return (
         cv2.resize(gray, (size, size), interpolation=cv2.INTER_AREA),
         np.nan_to_num(resize_depth(depth, (size, size))).round().astype(np.uint16),
@@ -64,7 +88,12 @@ def shoot(scene: Scene, solids: list[Solid], size: int) -> tuple[np.ndarray, np.
 
 
 def fitted_seat(
-    rail_x: float, y: float, concrete: float, sound_share: float, rng: np.random.Generator
+    rail_x: float,
+    y: float,
+    concrete: float,
+    sound_share: float,
+    rng: np.random.Generator,
+    hard: bool,
 ) -> tuple[list[Solid], list[np.ndarray], list[str]]:
     """A seat and its two fasteners, with their boxes and conditions."""
     solids = [solid.moved((rail_x, y)) for solid in _seat(rng, concrete)]
@@ -72,7 +101,7 @@ def fitted_seat(
     for side in (-1, 1):
         sound = rng.random() < sound_share
         names.append(CONDITIONS[0 if sound else rng.integers(1, len(CONDITIONS))])
-        parts, box = fastener(names[-1], rng)
+        parts, box = fastener(names[-1], rng, hard)
         place = (rail_x + rng.uniform(-3, 3), y + rng.uniform(-6, 6))
         solids += [part.mirrored(side).moved(place) for part in parts]
         boxes.append((np.sort(box.reshape(2, 2) * (side, 1), axis=0) + place).ravel())
@@ -81,12 +110,12 @@ def fitted_seat(
 
 def rail(rng: np.random.Generator) -> list[Solid]:
     """A 60 kg/m rail: foot, head, and the band that wheels keep bright."""
-    length, rust = (-SPAN_MM, SPAN_MM), Material(rng.uniform(0.2, 0.36), 0.1, 0.18)
+    length, steel = (-SPAN_MM, SPAN_MM), Material(rng.uniform(0.2, 0.36), 0.1, 0.18)
     band = rng.uniform(14, 26)
     return [
-        slab((-75, 75), length, 66, rust, 4),
-        slab((-54, 54), length, 73, rust, 12),
-        slab((-36, 36), length, 228, rust, 13),
+        slab((-75, 75), length, 66, steel, 4),
+        slab((-54, 54), length, 73, steel, 12),
+        slab((-36, 36), length, 228, steel, 13),
         slab((-band, band), length, 228.5, Material(rng.uniform(0.5, 0.85), 1, 0.04), 0.5),
     ]
 

@@ -26,9 +26,11 @@ def split_counts(count: int) -> dict[str, int]:
     return {"train": count - 2 * held_out, "val": held_out, "test": held_out}
 
 
-def write_track_set(out: Path, counts: dict[str, int], seed: int, size: int) -> None:
+def write_track_set(
+    out: Path, counts: dict[str, int], seed: int, size: int, hard: bool = False
+) -> None:
     def render(rng: np.random.Generator) -> tuple[dict[str, np.ndarray], Labels]:
-        gray, depth, labels = track.render(size, rng)
+        gray, depth, labels = track.render(size, rng, hard)
         return {"images/{}.jpg": gray, "depth/{}.png": depth}, labels
 
     with staged_folder(out) as stage:

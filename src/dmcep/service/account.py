@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.core.config import parse
 from dmcep.service.findings import Sightings, findings
-from dmcep.service.gaps import blind_gaps, gaps, metres
-from dmcep.service.position import Places, place_frames
-from dmcep.service.position_log import read_position_log
+from dmcep.service.gaps import metres
+from dmcep.service.position import Places
 from dmcep.service.settings import PositionSettings, RunSettings
-from dmcep.service.store import FILE, reading
+from dmcep.service.store import reading
 from dmcep.service.strips import LOST_COUPLING
+from dmcep.service.track import read_track
 
 OUT_OF_REGISTER = "gray and depth are out of register"
 _ALARMING_OFFSET, _SPOILING_OFFSET = 0.002, 0.01
@@ -30,13 +29,8 @@ def account(
     """`position` takes the place of the one that the run was started with."""
     with reading(run) as db:
         sessions = [dict(row) for row in db.execute("SELECT * FROM sessions")]
-        stated = json.loads(sessions[-1]["settings"]) if sessions else {}
-        settings = parse(RunSettings, stated, run / FILE)
-        frames = db.execute("SELECT * FROM frames ORDER BY id").fetchall()
-        names = [row["name"] for row in frames]
-        places = _places(db, frames, position or settings.position, position is not None)
-        strips = any(row["length_m"] for row in frames)
-        ahead = "right" if strips else (position or settings.position).ahead
+        track = read_track(db, run, position)
+        frames, places, ahead, settings = track.frames, track.places, track.ahead, track.settings
         rows = {row["id"]: index for index, row in enumerate(frames) if row["fate"] == "inspected"}
         blind = [
             (rows[x[0]], x[1], x[2]) for x in db.execute("SELECT * FROM blind") if x[0] in rows
@@ -50,8 +44,7 @@ def account(
     for row in spoilt:
         fates[row], causes[row] = "unjudged", OUT_OF_REGISTER
     counts = Counter(fates)
-    known_m = places.edges_m[np.isfinite(places.edges_m)]
-    missing = [*gaps(names, causes, places), *blind_gaps(names, blind, places, LOST_COUPLING)]
+    missing = [*track.gaps(causes), *track.gaps_within(blind, LOST_COUPLING)]
     return {
         "frames": {
             "offered": len(frames),
@@ -59,41 +52,31 @@ def account(
             "missed": len(frames) - counts["inspected"],
             "fates": dict(counts),
         },
-        "position": {
-            "method": places.method,
-            "from_m": metres(known_m.min()) if known_m.size else None,
-            "to_m": metres(known_m.max()) if known_m.size else None,
-            "last_number": places.numbers.max(initial=0),
-        },
+        "position": track.position,
         **found,
         "gaps": sorted(missing, key=lambda gap: gap["first_number"]),
         "alarms": [
             *alarms,
             *_frame_alarms(frames, causes, offset_px),
-            *_position_alarms(places),
+            *track.alarms,
         ],
         "offset_px": offset_px,
         "telemetry": telemetry and {**telemetry, "board": json.loads(telemetry["board"] or "null")},
-        "sessions": [{k: v for k, v in each.items() if k != "settings"} for each in sessions],
+        "sessions": [
+            {k: v for k, v in each.items() if k not in ("settings", "model")} for each in sessions
+        ],
     }
+
+
+def overruled_frames(run: Path) -> dict[int, str]:
+    """The frames stored as inspected that the account calls unjudged: their ids, and the cause."""
+    with reading(run) as db:
+        frames = db.execute("SELECT * FROM frames ORDER BY id").fetchall()
+    return {frames[index]["id"]: OUT_OF_REGISTER for index in _register(frames)[1]}
 
 
 def _cause(frame: sqlite3.Row) -> str | None:
     return {"inspected": None, "unjudged": frame["detail"]}.get(frame["fate"], frame["fate"])
-
-
-def _places(
-    db: sqlite3.Connection, frames: list[sqlite3.Row], settings: PositionSettings, reread: bool
-) -> Places:
-    rows = db.execute("SELECT * FROM positions ORDER BY key").fetchall()
-    kind, log = rows[0]["kind"] if rows else None, [(x["key"], x["metres"]) for x in rows]
-    if reread and settings.log:
-        kind, log = read_position_log(Path(settings.log))
-    times_s, strips_m = (
-        np.array([x[key] for x in frames], float) for key in ("time_s", "length_m")
-    )
-    names = [row["name"] for row in frames]
-    return place_frames(names, times_s, settings, kind if log else None, np.array(log), strips_m)
 
 
 def _findings(
@@ -169,9 +152,3 @@ def _frame_alarms(
         )
         alarms.append({"kind": "registration", "message": message})
     return alarms
-
-
-def _position_alarms(places: Places) -> list[dict[str, Any]]:
-    unplaced = int(np.isnan(places.chainage_m).sum())
-    message = f"{unplaced} frames have no chainage: {places.why_unplaced}."
-    return [{"kind": "position", "message": message}] if unplaced and places.why_unplaced else []

@@ -1,8 +1,8 @@
 """A frame on its way through the service: offered by a source, then given its fate."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 from dmcep.runtime.pipeline import Pair
 
@@ -69,3 +69,7 @@ class Outcome:
     """The rail that a B-scan shows."""
     blind: tuple[tuple[float, float], ...] = ()
     """Its stretches without coupling, in fractions of its width."""
+    unrecognised: tuple[Sighting, ...] = ()
+    """Places where a fastener was due and nothing was recognised. Box and evidence are kept."""
+    health: dict[str, Any] = field(default_factory=dict)
+    """The frame's figures, as JSON takes them."""

@@ -12,7 +12,7 @@ from dmcep.core.config import check_format
 from dmcep.core.errors import DmcepError
 from dmcep.service.frames import Offer, Outcome
 
-FORMAT = 2
+FORMAT = 3
 FILE = "run.sqlite"
 FROZEN = "the camera is frozen", "depth is frozen"
 _SCHEMA = """
@@ -46,6 +46,18 @@ CREATE TABLE blind (frame INTEGER NOT NULL, x1 REAL NOT NULL, x2 REAL NOT NULL);
 PRAGMA user_version = 2;
 COMMIT;
 """
+_TO_FORMAT_3 = """
+BEGIN;
+ALTER TABLE sessions ADD COLUMN model TEXT;
+ALTER TABLE frames ADD COLUMN leg INTEGER;
+ALTER TABLE frames ADD COLUMN sequence INTEGER;
+ALTER TABLE frames ADD COLUMN health TEXT;
+CREATE TABLE unrecognised (
+    frame INTEGER NOT NULL, x1 REAL NOT NULL, y1 REAL NOT NULL, x2 REAL NOT NULL, y2 REAL NOT NULL,
+    evidence TEXT);
+PRAGMA user_version = 3;
+COMMIT;
+"""
 
 
 class Store:
@@ -63,8 +75,9 @@ class Store:
     def begin_session(self, facts: Mapping[str, str], listed: Iterable[str]) -> None:
         self.session = (
             self.db.execute(
-                "INSERT INTO sessions (started_s, source, bundle, backend, device, settings) "
-                "VALUES (:now, :source, :bundle, :backend, :device, :settings)",
+                "INSERT INTO sessions "
+                "(started_s, source, bundle, backend, device, settings, model) "
+                "VALUES (:now, :source, :bundle, :backend, :device, :settings, :model)",
                 {"now": time.time(), **facts},
             ).lastrowid
             or 0
@@ -100,10 +113,11 @@ class Store:
             sightings = () if frozen == FROZEN[0] else sightings  # They show other track.
         offset = outcome.offset_px or (None, None)
         row = self.db.execute(
-            "INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(row, outcome.name, outcome.stamp, self.session, fate, _text(detail)),
                 *(outcome.time_s, *outcome.signatures, *offset, outcome.width_px, outcome.length_m),
+                *(None, None, json.dumps(outcome.health) if outcome.health else None),
             ),
         ).lastrowid
         self.db.executemany(
@@ -112,6 +126,10 @@ class Store:
         )
         self.db.executemany(
             "INSERT INTO blind VALUES (?, ?, ?)", ((row, *x) for x in outcome.blind)
+        )
+        self.db.executemany(
+            "INSERT INTO unrecognised VALUES (?, ?, ?, ?, ?, ?)",
+            ((row, *x.box, x.evidence) for x in outcome.unrecognised if detail != FROZEN[0]),
         )
 
     def alarm(self, kind: str, message: str) -> None:
@@ -174,6 +192,8 @@ def explained(run: Path) -> Iterator[None]:
 def _upgrade(db: sqlite3.Connection, run: Path) -> None:
     if _version(db, run) == 1:
         db.executescript(_TO_FORMAT_2)
+    if _version(db, run) == 2:
+        db.executescript(_TO_FORMAT_3)
 
 
 def _version(db: sqlite3.Connection, run: Path) -> int:

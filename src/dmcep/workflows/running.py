@@ -50,6 +50,13 @@ def run_service(
         "backend": detector.backend.name,
         "device": device_of(detector.backend.name),
         "settings": json.dumps(asdict(settings), default=str),
+        "model": json.dumps(
+            {
+                "names": opened.manifest.names,
+                "sound": settings.sound,
+                "normal": asdict(opened.manifest).get("normal"),
+            }
+        ),
     }
     log.info("Inspecting %s on %s", source, detector.backend.name)
     with _locked(out), explained(out), one_opencv_thread(), closing((store := Store(out)).db):

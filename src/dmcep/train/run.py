@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from dmcep.benchmarks.evaluate import Evaluation, answers, check_scorable, scored
-from dmcep.core.config import parse
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import sha256, write_atomic, write_json
 from dmcep.core.progress import log
@@ -27,7 +26,6 @@ from dmcep.train.recipe import Recipe
 from dmcep.train.teacher import taught_samples
 
 BEST, STATE, HISTORY = "best.safetensors", "resume.safetensors", "history.json"
-_RECIPE = "recipe or --epochs"
 _BATCHES = ("batch-first.jpg", "batch-last.jpg")
 _FILES = (BEST, STATE, HISTORY, "loss.svg", "accuracy.svg", *_BATCHES)
 Identity = dict[str, Any]
@@ -68,7 +66,7 @@ def train(
         dataset = replace(dataset, splits={**dataset.splits, "train": lambda: taught})
     model = initial_model(dataset, recipe, init).to(pick_device(device))
     identity = {
-        _RECIPE: json.dumps(asdict(recipe)),
+        "recipe or --epochs": json.dumps(asdict(recipe)),
         "data set" + " or teacher" * bool(teacher): dataset.fingerprint("train", "val"),
         "--init": sha256(init.read_bytes()) if init else None,
     }
@@ -125,12 +123,8 @@ def _save(trainer: Trainer, history: list[Epoch], identity: Identity, out: Path)
 def _resume(trainer: Trainer, path: Path, identity: Identity) -> list[Epoch]:
     dist = trainer.dist
     tensors, header = dist.broadcast(read_tensors(path) if dist.is_main_process else ({}, {}))
-    stored = header.get("identity", {})
-    # Parsed, since one from an earlier version lacks the keys that came later.
-    stored |= {_RECIPE: parse(Recipe, json.loads(stored.get(_RECIPE, "{}")), path)}
-    identity = identity | {_RECIPE: parse(Recipe, json.loads(identity[_RECIPE]), path)}
     for what, value in identity.items():
-        if stored.get(what) != value:
+        if header.get("identity", {}).get(what) != value:
             raise DmcepError(
                 f"{path} was started with another {what}. Repeat the first command with "
                 "--resume, or choose another --out."

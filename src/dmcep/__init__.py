@@ -1,5 +1,6 @@
 """Prune, quantize and deploy DMCEP."""
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Load NumPy and OpenCV on first use, so that `dmcep --help` does not wait for them."""
+    if name == "api":
+        return importlib.import_module("dmcep.api")
     if name not in _HOMES:
         raise AttributeError(f"module 'dmcep' has no attribute {name!r}")
-    return getattr(__import__(f"dmcep.{_HOMES[name]}", fromlist=[name]), name)
+    return getattr(importlib.import_module(f"dmcep.{_HOMES[name]}"), name)

@@ -15,15 +15,19 @@ from dmcep.model.torch_backend import torch_pipeline
 
 # The command itself, with each process saving its own weights after every epoch.
 SPYING = """
-import os, torch
+import functools, os, time, torch
+from dmcep.train import run
 from dmcep.train.loop import Trainer
 run_epoch = Trainer.run_epoch
-def spying(self, quiet=False):
-    loss = run_epoch(self, quiet)
+def spying(self, **options):
+    loss = run_epoch(self, **options)
     if self.dist.world_size > 1:
         torch.save([self.model.state_dict(), self.average.state_dict()], os.environ["RANK"])
     return loss
 Trainer.run_epoch = spying
+# To every process but the main one, a second seems an hour.
+speed = 3600 if int(os.environ["RANK"]) else 1
+run.train = functools.partial(run.train, clock=lambda: speed * time.monotonic())
 import dmcep.__main__
 """
 
@@ -46,6 +50,7 @@ def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_
         "schedule: {epochs: 2, batch: 8, learning_rate: 0.0002, finish: 0}"
     )
     options = "--recipe", "r.yaml", "--init", "lean.safetensors", "--out", "run"
+    options += "--minutes", "60"
     printed, weights = torchrun(tmp_path, "train", "--data", data_copy, *options)
     assert printed.count("Wrote") == 1
     assert {path.name for path in (tmp_path / "run").iterdir()} == {
@@ -56,7 +61,7 @@ def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_
     model.load_state_dict(weights)
     val = FrameSet(open_dataset(data_copy), "val", model.spec.input)
     last = json.loads((tmp_path / "run/history.json").read_text())[-1]
-    assert last["val_images"] == 23
+    assert (last["epoch"], last["val_images"]) == (2, 23)
     assert (
         0.3
         < last["map50_95"]

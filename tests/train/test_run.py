@@ -10,7 +10,7 @@ from dmcep.data.augment import Augmentation
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.model.architecture import Architecture
-from dmcep.model.checkpoint import load_checkpoint, read_tensors
+from dmcep.model.checkpoint import load_checkpoint, read_tensors, write_tensors
 from dmcep.model.torch_backend import torch_pipeline
 from dmcep.train.initial import initial_model
 from dmcep.train.loop import Trainer
@@ -24,11 +24,11 @@ TINY = Recipe(Architecture(1 / 32), 64, Schedule(epochs=3, batch=8, crop=32, fin
 @pytest.mark.parametrize("optimizer", ["muon", "sgd"])
 def test_a_resumed_run_equals_an_unbroken_one(dataset, tmp_path, monkeypatch, optimizer):
     recipe = replace(TINY, schedule=replace(TINY.schedule, optimizer=optimizer))
-    whole = train(dataset, tmp_path / "whole", recipe, device="cpu")
+    whole = train(dataset, tmp_path / "whole", recipe, device="cpu").epochs
     run_epoch = Trainer.run_epoch
 
-    def dies_in_the_second(self):
-        loss = run_epoch(self)
+    def dies_in_the_second(self, **options):
+        loss = run_epoch(self, **options)
         if self.epoch == 2:
             raise KeyboardInterrupt
         return loss
@@ -36,7 +36,7 @@ def test_a_resumed_run_equals_an_unbroken_one(dataset, tmp_path, monkeypatch, op
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "run_epoch", dies_in_the_second)
         train(dataset, tmp_path / "broken", recipe, device="cpu")
-    assert train(dataset, tmp_path / "broken", recipe, resume=True, device="cpu") == whole
+    assert train(dataset, tmp_path / "broken", recipe, resume=True, device="cpu").epochs == whole
     states = [read_tensors(tmp_path / name / STATE)[0] for name in ("whole", "broken")]
     torch.testing.assert_close(*states, rtol=0, atol=0)
 
@@ -44,6 +44,47 @@ def test_a_resumed_run_equals_an_unbroken_one(dataset, tmp_path, monkeypatch, op
         train(dataset, tmp_path / "broken", replace(recipe, size=96), resume=True)
     with pytest.raises(DmcepError, match="earlier run"):
         train(dataset, tmp_path / "broken", recipe)
+
+
+def test_a_run_that_release_0_3_began_resumes(dataset, tmp_path):
+    recipe = replace(TINY, schedule=replace(TINY.schedule, epochs=1))
+    epochs = train(dataset, tmp_path, recipe).epochs
+    tensors, header = read_tensors(tmp_path / STATE)
+    as_written = (
+        '{"model": {"width": 0.03125, "streams": ["image", "depth"], "fusion": "dwmff", "smcfa": '
+        '[3, 5, 7], "levels": 3, "family": "dmcep"}, "size": 64, "schedule": {"epochs": 1, '
+        '"steps_per_epoch": 0, "batch": 8, "optimizer": "muon", "learning_rate": 0.003, '
+        '"final_rate": 0.02, "momentum": 0.9, "weight_decay": 0.05, "warmup": 0.04, "crop": 32, '
+        '"finish": 0.3, "finish_frozen": true, "mixed_precision": true, "seed": 0, "augment": '
+        '{"mosaic": 1.0, "affine": 0.7, "scale": 0.2, "turn_deg": 0.0, "shift": 0.1, '
+        '"flip_across": 0.5, "flip_along": 0.5, "light": 0.3, "degraded": 0.0, "weather": 0.0, '
+        '"shear": 0.1, "rare_repeats": 1}}, "validate_every": 2}'
+    )
+    data = header["identity"]["data set"]
+    identity = {"recipe or --epochs": as_written, "data set": data, "--init": None}
+    write_tensors(tmp_path / STATE, tensors, {"identity": identity, "history": header["history"]})
+    assert train(dataset, tmp_path, recipe, resume=True).epochs == epochs
+    newer = replace(recipe.schedule, augment=Augmentation(stream_dropout=0.1))
+    with pytest.raises(DmcepError, match="another recipe"):
+        train(dataset, tmp_path, replace(recipe, schedule=newer), resume=True)
+
+
+@pytest.mark.parametrize("dimensions", [1, 4], ids=["under Adam", "under Muon"])
+def test_an_overflow_under_one_optimizer_skips_the_step_of_both(thin, train_frames, dimensions):
+    trainer = Trainer(
+        thin, train_frames, Schedule(2, steps_per_epoch=1, batch=2, crop=32, finish=0)
+    )
+    trainer.scaler = torch.GradScaler("cpu", 4.0)  # As on a GPU that lacks bfloat16.
+    weights = list(trainer.model.parameters())
+    before = [weight.detach().clone() for weight in weights]
+    chosen = next(x for x in weights if x.ndim == dimensions and min(x.shape[:2]) >= 8)
+    with chosen.register_hook(lambda gradient: gradient * torch.inf):
+        trainer.run_epoch()
+    assert all(map(torch.equal, weights, before))
+    assert trainer.scaler.get_scale() == 2
+    trainer.run_epoch()
+    assert not torch.equal(weights[0], before[0])
+    assert all(weight.isfinite().all() for weight in weights)
 
 
 def test_a_network_learns_from_nothing(dataset):

@@ -11,8 +11,11 @@ BundlePath = Annotated[Path, Argument(help="A bundle folder.")]
 Data = Annotated[Path, Option(help="A data.yaml, or its folder.")]
 Out = Annotated[Path, Option(help="The folder to write.")]
 Split = Annotated[str, Option(help="train, val or test.")]
-RecipeFile = Annotated[Path | None, Option(help="A YAML file with the settings that differ.")]
-Resume = Annotated[bool, Option("--resume", help="Go on with the run in --out.")]
+RecipeFile = Annotated[
+    Path | None,
+    Option(help="A YAML file with the settings that differ, or the name of a packaged recipe."),
+]
+Resume = Annotated[bool, Option("--resume", help="Continue the run in --out.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: a GPU if there is one]")]
 Json = Annotated[Path | None, Option("--json", help="Write the figures to this file.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads. [default: all cores]")]

@@ -1,9 +1,6 @@
 """Commands that need torch."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, replace
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,32 +52,42 @@ def train(
     teacher: Annotated[
         Path | None, Option(help="A model that labels the frames that have no label file.")
     ] = None,
-    epochs: Annotated[int | None, Option(min=1, help="In place of the recipe's.")] = None,
+    epochs: Annotated[int | None, Option(min=1, help="Overrides the recipe's.")] = None,
+    imgsz: Annotated[
+        int | None, Option(help="The input's long side, in pixels. [default: the recipe's, or 320]")
+    ] = None,
+    batch: Annotated[
+        int | None, Option(min=1, help="Samples per step. [default: the recipe's, or 16]")
+    ] = None,
+    minutes: Annotated[
+        float | None, Option(help="A time limit. The schedule is shortened to complete within it.")
+    ] = None,
     resume: Resume = False,
     device: Device = None,
     json: Json = None,
 ) -> None:
     """Train a DMCEP or a B-scan network, and write OUT/best.safetensors."""
-    require_workstation()
-    from dmcep.core.config import load_settings
-    from dmcep.data.dataset import open_dataset
-    from dmcep.train import run
-    from dmcep.train.recipe import BSCAN_RECIPE, Recipe
-    from dmcep.workflows.detector import Detector
+    from dmcep import api
 
     check_target(json)
-    dataset = open_dataset(data)
-    settings = load_settings(Recipe, recipe, BSCAN_RECIPE if dataset.instrument else None)
-    if epochs:
-        settings = replace(settings, schedule=replace(settings.schedule, epochs=epochs))
-    with _main_process(device) as is_main_process:
-        opened = Detector(teacher, throughput=True) if teacher else None
-        history = run.train(dataset, out, settings, init, resume, device, opened)
-    if not is_main_process or not (best := run.best_epoch(history)):
-        return
-    scores = f"mAP50 {best.map50:.3f}, mAP50-95 {best.map50_95:.3f}"
-    print(f"Wrote {out / run.BEST}: epoch {best.epoch}, val {scores}")
-    save_json(json, {"best": asdict(best), "epochs": [asdict(epoch) for epoch in history]})
+    is_main_process = _start_process(device)
+    result = api.train(
+        data,
+        out,
+        recipe=recipe,
+        init=init,
+        teacher=teacher,
+        epochs=epochs,
+        imgsz=imgsz,
+        batch=batch,
+        minutes=minutes,
+        resume=resume,
+        device=device,
+    )
+    if is_main_process:
+        scores = f"mAP50 {result.best.map50:.3f}, mAP50-95 {result.best.map50_95:.3f}"
+        print(f"Wrote {result.checkpoint}: epoch {result.best.epoch}, val {scores}")
+        save_json(json, result.to_json())
 
 
 def compress(
@@ -101,26 +108,24 @@ def compress(
     json: Json = None,
 ) -> None:
     """Find the fastest model within the accuracy budget, and write it as OUT/bundle."""
-    require_workstation()
-    from dmcep.compress import ladder
-    from dmcep.compress.recipe import CompressRecipe
-    from dmcep.core.config import load_settings
-    from dmcep.data.dataset import open_dataset
+    from dmcep import api
 
     check_target(json)
-    settings = load_settings(CompressRecipe, recipe)
-    if max_drop is not None:
-        settings = replace(settings, budget=replace(settings.budget, max_drop=max_drop))
-    if minutes is not None:
-        settings = replace(settings, minutes=minutes)
-    if target:
-        settings = replace(settings, target=target.value)
-    dataset = open_dataset(data)
-    with _main_process(device) as is_main_process:
-        if not is_main_process:
-            return ladder.assist(checkpoint, dataset, device)
-        figures = ladder.compress(checkpoint, dataset, out, settings, resume, device, costs)
-    _finish_ladder(figures, out, json)
+    _start_process(device)
+    result = api.compress(
+        checkpoint,
+        data,
+        out,
+        recipe=recipe,
+        max_drop=max_drop,
+        target=target.value if target else None,
+        minutes=minutes,
+        costs=costs,
+        resume=resume,
+        device=device,
+    )
+    if result:
+        _finish_ladder(result, out, json)
 
 
 def export(
@@ -182,18 +187,17 @@ def import_(
     save_json(json, figures | {"doubts": imported.doubts})
 
 
-@contextmanager
-def _main_process(device: str | None) -> Iterator[bool]:
-    """Join the other processes under `torchrun`. Only the main process reports."""
+def _start_process(device: str | None) -> bool:
+    """Return whether this is the main process. Under `torchrun`, the others log only warnings."""
+    require_workstation()
     from dmcep.core.machine import keep_freed_memory
     from dmcep.model.device import pick_device
     from dmcep.train.distributed import init_distributed
 
     keep_freed_memory()
-    with init_distributed(pick_device(device)) as dist:
-        if not dist.is_main_process:
-            show_log(logging.WARNING)
-        yield dist.is_main_process
+    if not (is_main_process := init_distributed(pick_device(device)).is_main_process):
+        show_log(logging.WARNING)
+    return is_main_process
 
 
 def _finish_ladder(ladder: dict[str, Any], out: Path, json: Path | None, *notes: str) -> None:

@@ -1,6 +1,7 @@
 """Errors that a user can act on."""
 
 import importlib.util
+import sys
 
 
 class DmcepError(Exception):
@@ -21,12 +22,15 @@ class StreamError(DmcepError):
 
 def require_extra(extra: str, *modules: str) -> None:
     """Raise, naming the install command, unless all of `modules` are installed."""
+    remedy = f'In the dmcep folder, run: pip install ".[{extra}]"'
+    if extra == "workstation" and sys.version_info < (3, 12):
+        remedy = (
+            "The workstation extra needs Python 3.12 or later. Use it on another machine or in "
+            "another environment, and bring the bundle here."
+        )
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            raise DmcepError(
-                f"This needs {module}, which is not installed. "
-                f'In the dmcep folder, run: pip install ".[{extra}]"'
-            )
+            raise DmcepError(f"This needs {module}, which is not installed. {remedy}")
 
 
 def require_workstation() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import BarColumn, Progress
 
 T = TypeVar("T")
 
@@ -15,15 +15,33 @@ console = Console(stderr=True)
 _LINE_EVERY_S = 30
 
 
-def progress(items: Iterable[T], label: str, total: int) -> Iterator[T]:
-    """Yield `items`, showing how far along they are if the `dmcep` logger is at INFO."""
-    if console.is_terminal and log.isEnabledFor(logging.INFO):
-        yield from track(items, label, total=total, console=console, transient=True)
-        return
+def progress(items: Iterable[T], label: str, total: int, later: float = 0) -> Iterator[T]:
+    """Yield `items`, showing how far along they are if the `dmcep` logger is at INFO.
+
+    The time left includes `later`: the work that follows, counted in items.
+    """
     start = shown = time.monotonic()
+
+    def status(done: int) -> str:
+        left_s = (time.monotonic() - start) / done * (total + later - done)
+        return f"{done} of {total}, about {duration(left_s)} left"
+
+    if console.is_terminal and log.isEnabledFor(logging.INFO):
+        columns = "{task.description}", BarColumn(), "{task.fields[status]}"
+        with Progress(*columns, console=console, transient=True) as bar:
+            task = bar.add_task(label, total=total, status="")
+            for done, item in enumerate(items, 1):
+                yield item
+                bar.update(task, completed=done, status=status(done))
+        return
     for done, item in enumerate(items, 1):
         yield item
         if (now := time.monotonic()) - shown > _LINE_EVERY_S:
             shown = now
-            left_s = (now - start) / done * (total - done)
-            log.info("%s: %d of %d, about %.0f s left", label, done, total, left_s)
+            log.info("%s: %s", label, status(done))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

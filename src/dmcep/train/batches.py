@@ -33,6 +33,12 @@ def crop_side(frames: FrameSet, schedule: Schedule) -> int:
     return max(schedule.crop, math.ceil(_ROOM * large / STRIDES[-1]) * STRIDES[-1])
 
 
+def finish_cost(frames: FrameSet, schedule: Schedule) -> float:
+    """How many times as many pixels a whole frame has as a crop."""
+    height, width, crop = frames.spec.height, frames.spec.width, crop_side(frames, schedule)
+    return height * width / (min(crop, height) * min(crop, width)) if crop else 1
+
+
 def batches(
     frames: FrameSet, schedule: Schedule, epoch: int, dist: Distributed = SINGLE_PROCESS
 ) -> Iterator[tuple[Feed, Targets]]:
@@ -40,7 +46,7 @@ def batches(
     if schedule.batch % dist.world_size:
         raise DmcepError(
             f"`batch` is {schedule.batch}, which {dist.world_size} processes cannot share evenly. "
-            "Make it a multiple of that in the recipe."
+            "Make it a multiple of that, with --batch or in the recipe."
         )
     finishing = schedule.finishes_in(epoch)
     augment = replace(schedule.augment, mosaic=0) if finishing else schedule.augment

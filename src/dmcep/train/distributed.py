@@ -1,17 +1,15 @@
 """Data-parallel training under `torchrun`. Only the main process, rank 0, writes files."""
 
+import atexit
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
 
-T = TypeVar("T")
 _TIMEOUT = timedelta(hours=12)
 """The other processes wait while the main one searches, exports and measures."""
 
@@ -25,14 +23,14 @@ class Distributed:
     def is_main_process(self) -> bool:
         return self.rank == 0
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         """The main process's `value`, in every process. Its tensors must be on the CPU."""
         values = [value]
         if self.world_size > 1:
             dist.broadcast_object_list(values, 0, device=torch.device("cpu"))
         return values[0]
 
-    def all_gather(self, value: T) -> list[T]:
+    def all_gather[T](self, value: T) -> list[T]:
         values = [value] * self.world_size
         if self.world_size > 1:
             dist.all_gather_object(values, value)
@@ -59,15 +57,10 @@ def get_distributed() -> Distributed:
     return Distributed(dist.get_rank(), dist.get_world_size()) if initialized else SINGLE_PROCESS
 
 
-@contextmanager
-def init_distributed(device: torch.device) -> Iterator[Distributed]:
-    """Join the process group, if `torchrun` started this process."""
-    if "TORCHELASTIC_RUN_ID" not in os.environ:
-        yield SINGLE_PROCESS
-        return
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, timeout=_TIMEOUT)
-    try:
-        yield get_distributed()
-    finally:
-        dist.destroy_process_group()
+def init_distributed(device: torch.device) -> Distributed:
+    """Join the process group until the process ends, if `torchrun` started it."""
+    if "TORCHELASTIC_RUN_ID" in os.environ and not dist.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=_TIMEOUT)
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    return get_distributed()

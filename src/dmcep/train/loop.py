@@ -44,12 +44,12 @@ class Trainer:
         self.scaler = torch.GradScaler(model.device.type, enabled=self.dtype == torch.float16)
         self.epoch = 0
 
-    def run_epoch(self, quiet: bool = False) -> float:
-        """Train for one more epoch, and return its mean loss."""
+    def run_epoch(self, quiet: bool = False, later_steps: float = 0) -> float:
+        """Train for one more epoch, and return its mean loss. `later_steps` follow in the run."""
         steps = steps_per_epoch(self.frames, self.schedule)
         label = f"Epoch {self.epoch + 1} of {self.schedule.epochs}"
         work = batches(self.frames, self.schedule, self.epoch, self.dist)
-        work = work if quiet else progress(work, label, steps)
+        work = work if quiet else progress(work, label, steps, later_steps)
         total, schedule = 0.0, self.schedule
         frozen = schedule.crop and schedule.finish_frozen and schedule.finishes_in(self.epoch)
         self.model.train(not frozen)
@@ -99,8 +99,11 @@ class Trainer:
         self.scaler.scale(loss).backward()
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), _LARGEST_GRADIENT)
-        for optimizer in self.optimizers:
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), _LARGEST_GRADIENT)
+        # Clipping spreads an FP16 overflow to every gradient, but the scaler would skip only the
+        # optimizer in whose own gradients it found one.
+        overflowed = self.scaler.is_enabled() and not norm.isfinite()
+        for optimizer in () if overflowed else self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = rate
             self.scaler.step(optimizer)

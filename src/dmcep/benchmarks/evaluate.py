@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,10 @@ class Evaluation:
         }
         return {**asdict(self.overall), "images": len(self.detections), "classes": classes}
 
+    @property
+    def crowd_regions(self) -> int:
+        return _crowd_regions(self.labels)
+
 
 def evaluate(detector: Pipeline, frames: Iterable[tuple[Frame, Labels]]) -> Evaluation:
     """Score `detector` on prepared frames, whose labels are in the network's pixels."""
@@ -82,7 +86,7 @@ def answers(
         return [
             (
                 replace(each, boxes=_common(frame, each.boxes)),
-                Labels(_common(frame, truth.boxes), truth.classes),
+                truth.mapped(partial(_common, frame)),
             )
             for each, (frame, truth) in zip(found, batch, strict=True)
         ]
@@ -92,7 +96,12 @@ def answers(
 
 def check_scorable(labels: list[Labels], split: str) -> None:
     if not any(len(truth.classes) for truth in labels):
-        raise DmcepError(f"{split} has no labelled object, so it gives no score. Add labels.")
+        crowd = _crowd_regions(labels)
+        remedy = f"All {crowd} boxes have `iscrowd`. Set it to 0 on single objects."
+        raise DmcepError(
+            f"{split} has no labelled object, so it gives no score. "
+            + (remedy if crowd else "Add labels.")
+        )
 
 
 def scored(detector: Pipeline, given: list[tuple[Detections, Labels]]) -> Evaluation:
@@ -100,6 +109,10 @@ def scored(detector: Pipeline, given: list[tuple[Detections, Labels]]) -> Evalua
     check_scorable(labels, "The split")
     matches = match(detections, labels, len(detector.names))
     return Evaluation(detector.names, detector.thresholds, matches, detections, labels)
+
+
+def _crowd_regions(labels: list[Labels]) -> int:
+    return sum(len(truth.crowd.classes) for truth in labels if truth.crowd)
 
 
 def _common(frame: Frame, boxes: np.ndarray) -> np.ndarray:

@@ -24,9 +24,15 @@ def detect(
     threads: Threads = None,
     confidence: Confidence = None,
     instrument: InstrumentFile = None,
+    sensor: Annotated[
+        Path | None,
+        Option(help="A YAML file, such as data.yaml, that states what the sensor's values mean."),
+    ] = None,
 ) -> None:
     """Detect in files or folders."""
     from dmcep.core.files import check_replaceable, staged_folder
+    from dmcep.core.spec import Sensor
+    from dmcep.data.description import stated_sensor
     from dmcep.workflows import detection
     from dmcep.workflows.detector import Detector
 
@@ -34,18 +40,20 @@ def detect(
     if draw:
         check_replaceable(draw)
     samples = detection.find_samples(images, depth)
+    stated = stated_sensor(sensor) if sensor else None
     many = len(samples) > 1
     detector = Detector(model, backend, threads, confidence, instrument=instrument, throughput=many)
     print(f"Backend: {detector.backend.name}")
-    results = []
-    for found, sample in zip(detection.detect_files(detector, samples), samples, strict=True):
+    read, results = detection.settle_sensor(detector, samples, stated), []
+    for found, sample in zip(detection.detect_files(detector, samples, read), samples, strict=True):
         results.append(found)
         counts = Counter(detector.names[kind] for kind in found.classes)
         listed = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing"
         print(f"{sample.image}: {listed}{' (and there may be more)' * found.capped}")
     if draw:
+        bits = (detector.spec.sensor or Sensor()).image_bits
         with staged_folder(draw) as folder:
-            detection.write_pictures(folder, samples, results, detector.names)
+            detection.write_pictures(folder, samples, results, detector.names, bits)
     frames = [
         detection.to_json(*pair, detector.names) for pair in zip(samples, results, strict=True)
     ]
@@ -70,8 +78,11 @@ def eval(
     check_target(json)
     dataset = open_dataset(data)
     detector = Detector(model, backend, threads, confidence, throughput=True)
-    figures = evaluate_split(detector, dataset, split).to_json()
+    evaluation = evaluate_split(detector, dataset, split)
+    figures = evaluation.to_json() | {"crowd_regions": evaluation.crowd_regions}
     frames = f"{figures['images']} {'synthetic ' * dataset.synthetic}{split} frames"
     print_table(evaluation_table(figures, f"{frames}, on {detector.backend.name}"))
+    if evaluation.crowd_regions:
+        print(f"Crowd regions (`iscrowd`) set aside, as COCO does: {evaluation.crowd_regions}")
     facts = {"backend": detector.backend.name, "split": split, "synthetic": dataset.synthetic}
     save_json(json, figures | facts)

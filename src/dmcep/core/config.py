@@ -30,11 +30,27 @@ def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
         _check_keys(yaml.compose(text), path)
         content = yaml.load(text, yaml.BaseLoader if as_text else yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
+        if isinstance(error, yaml.reader.ReaderError):
+            decoded_text(text, path)
         cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
         raise DmcepError(f"{path} is not valid YAML ({cause}). Correct it there.") from error
     if not isinstance(content, dict | None):
         raise DmcepError(f"{path} holds no settings. Write one `key: value` on each line.")
     return content or {}
+
+
+def decoded_text(content: bytes, path: Path, encoding: str = "UTF-8") -> str:
+    """Text in another encoding is refused, since a guess could garble a class's name."""
+    try:
+        text = content.decode(encoding)
+        if "\0" in text:  # UTF-16 without its mark passes for UTF-8.
+            raise UnicodeDecodeError(encoding, content, at := content.index(0), at, "")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DmcepError(
+            f"{path}, line {line}: this is not {encoding} text. Save the file as {encoding}."
+        ) from error
+    return text.removeprefix("\ufeff")
 
 
 def read_json(path: Path, formats: int, remedy: str) -> dict[str, Any]:

@@ -5,9 +5,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dmcep.core.errors import StreamError
+from dmcep.core.holes import HOLE_CODES, DepthSample, grid
 from dmcep.core.pixels import MOST_HALVINGS, by_area, halved
-from dmcep.core.spec import DepthSpec, UsualDepth
+from dmcep.core.spec import DepthSpec, Sensor, UsualDepth
 
+DEPTH_LIMIT = 2.0
+"""Levelled depth is clipped here, so that one wild reading cannot swamp a frame."""
+_ZERO_READING = np.float32(1e-20)
+"""Stands for a reading of 0 in decoded depth, where 0 itself is a hole."""
 _SPREAD_PERCENTILE = 95
 _UNUSUAL = 1.5
 _FIGURES_SIDE = 48
@@ -18,8 +23,8 @@ class DepthFigures(NamedTuple):
     spread: float
 
 
-def as_depth(depth: np.ndarray) -> np.ndarray:
-    """One channel of uint16 or of floats."""
+def one_channel(depth: np.ndarray) -> np.ndarray:
+    """The stored values, as rows and columns."""
     if not isinstance(depth, np.ndarray) or not depth.size:
         raise StreamError("depth", "is not an array of pixels. Check that its file was read.")
     if depth.ndim == 3 and depth.shape[2] <= 4 and depth.itemsize > 1:
@@ -29,13 +34,100 @@ def as_depth(depth: np.ndarray) -> np.ndarray:
     if depth.ndim != 2 or depth.dtype.kind not in "uif" or depth.itemsize == 1:
         raise StreamError(
             "depth",
-            f"is {depth.dtype} with shape {depth.shape}, not one channel of 16-bit or float "
+            f"is {depth.dtype} with shape {depth.shape}, not rows and columns of 16-bit or float "
             "values. Export the raw depth map, not a preview, and check that image and depth are "
             "not swapped.",
         )
-    if depth.dtype == np.uint16 or depth.dtype.kind == "f":
-        return depth
-    return np.where(depth == np.iinfo(depth.dtype).min, 0, depth).astype(np.float32)
+    return depth if depth.dtype.isnative else depth.astype(depth.dtype.newbyteorder("="))
+
+
+def as_depth(
+    depth: np.ndarray, sensor: Sensor | None = None, spec: DepthSpec | None = None
+) -> np.ndarray:
+    """Decode a sensor's values: one channel of uint16 or of floats, in which 0 and NaN are holes.
+
+    Given a model's `spec`, this also takes a hole code that the model could never see as a
+    reading for a hole, and refuses heights that `sensor` would misread.
+    """
+    depth, sensor = one_channel(depth), sensor or Sensor()
+    if sensor.depth_signed and depth.dtype == np.uint16:
+        if spec and DepthSample(grid(depth, _FIGURES_SIDE) ^ np.uint16(2**15)).wraps:
+            raise StreamError(
+                "depth",
+                "has readings on both sides of 32768, but the sensor is taken to be signed. State "
+                "`depth_signed: false`, or export depth as it was for training.",
+            )
+        depth = depth.view(np.int16)
+    holes = {0.0} if sensor.depth_holes is None else set(sensor.depth_holes)
+    if depth.dtype.kind == "i":
+        holes.add(np.iinfo(depth.dtype).min)
+    if spec:
+        sample = DepthSample(grid(depth, _FIGURES_SIDE))
+        if not sensor.depth_signed:
+            _check_unsigned(sample, spec, depth.dtype == np.uint16)
+        holes |= _unreachable_codes(depth, sample, spec, holes)
+    codes = {_in_type(hole, depth.dtype) for hole in holes} - {None}
+    if 0 in codes and (depth.dtype == np.uint16 or depth.dtype.kind == "f"):
+        values = depth if len(codes) == 1 else depth.copy()
+    else:
+        values = depth.astype(np.float32)
+        if 0 not in codes:
+            values[depth == 0] = _ZERO_READING
+    for code in codes - {0}:
+        np.putmask(values, depth == code, 0)
+    return values
+
+
+def resembles_training(spec: DepthSpec, level: float) -> bool:
+    """Whether a track bed at `level` may be that of the model's own sensor."""
+    low, high = spec.usual.level if spec.usual else (level, level)
+    return low - spec.range <= level <= high + spec.range
+
+
+def saw_wrapped_values(spec: DepthSpec) -> bool:
+    """Whether the model's relief is so tall that it may have learned -1 as 65535."""
+    return spec.range >= 2**14
+
+
+def _in_type(code: float, dtype: np.dtype) -> np.generic | None:
+    """None if no value of this type is `code`. In 16 bits, -32768 and 32768 are the same."""
+    if dtype.kind == "f":
+        return dtype.type(code) if abs(code) <= float(np.finfo(dtype).max) else None
+    low, high = (-(2**15), 2**16 - 1) if dtype.itemsize == 2 else _limits(dtype)
+    return np.int64(code).astype(dtype) if low <= code <= high and code % 1 == 0 else None
+
+
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**62)
+
+
+def _unreachable_codes(
+    depth: np.ndarray, sample: DepthSample, spec: DepthSpec, known: set[float]
+) -> set[float]:
+    """Hole codes beyond the relief that the network sees. As readings they would be clipped."""
+    # The sample may miss a small hole, and one pixel of 65535 is a peak after resizing.
+    extremes = [depth.max()] if depth.dtype.kind == "u" else [depth.max(), depth.min()]
+    codes = (sample.counts.keys() | HOLE_CODES.intersection(map(float, extremes))) - known
+    if not codes:
+        return codes
+    reach = DEPTH_LIMIT * max(spec.range, sample.quantile(0.75) - sample.quantile(0.25))
+    far = (code for code in codes if abs(code - sample.level) > reach)
+    return {code for code in far if sample.is_outside(code) or sample.is_spike(code)}
+
+
+def _check_unsigned(sample: DepthSample, spec: DepthSpec, may_wrap: bool) -> None:
+    if may_wrap:
+        signed = not saw_wrapped_values(spec) and sample.wraps
+    else:
+        around_zero = sample.has_negatives and not sample.is_outside(0)
+        signed = around_zero and not resembles_training(spec, sample.level)
+    if signed:
+        raise StreamError(
+            "depth",
+            "holds signed heights on both sides of 0, but the sensor is taken to be unsigned, with "
+            "0 for a hole. State `depth_signed: true` and its `depth_holes`, or export depth as it "
+            "was for training.",
+        )
 
 
 def depth_kind(depth: np.ndarray) -> Literal["uint16", "float"]:
@@ -77,8 +169,7 @@ def divide_out_holes(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 def depth_figures(depth: np.ndarray) -> DepthFigures | None:
     """None for a map that is flat or all holes, which tells nothing of its unit."""
-    rows, columns = (max(side // _FIGURES_SIDE, 1) for side in depth.shape[:2])
-    sample = without_nan(depth[::rows, ::columns])
+    sample = without_nan(grid(depth, _FIGURES_SIDE))
     if not (sample := np.sort(sample[sample != 0]).astype(np.float32)).size:
         return None
     level = sample[len(sample) // 2]

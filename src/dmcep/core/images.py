@@ -4,37 +4,68 @@ import io
 import math
 import os
 import re
+import struct
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
-from PIL.TiffImagePlugin import TiffImageFile
+from PIL.PpmImagePlugin import PpmImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
-from dmcep.core import png
+from dmcep.core import png, tiff
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_size
+from dmcep.core.orientation import ORIENTATION_TAG, is_sideways, upright, upright_partner
+from dmcep.core.spec import Stream
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
-DEPTH_SUFFIXES = (*IMAGE_SUFFIXES, ".npy")
+TIFF_SUFFIXES = (".tif", ".tiff")
+_NETPBM_SUFFIXES = (".pgm", ".ppm", ".pnm", ".pbm")
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
+IMAGE_SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".bmp", ".webp", *TIFF_SUFFIXES, *_NETPBM_SUFFIXES)
+DEPTH_SUFFIXES = (*IMAGE_SUFFIXES, ".pfm", ".npy")
 DEPTH_MARKS = ("_depth", "-depth", ".depth")
 MOST_PIXELS, LARGEST_IMAGE_MB = 128_000_000, 1100
 _MAPPED_BYTES = 64e6
-# Pillow warns of a torn TIFF's header, and we then refuse the file in words of our own.
+_PNG_TAIL_BYTES = 2**16
+_BAD_HEADER = (KeyError, SyntaxError, OSError, ValueError, TypeError, OverflowError, struct.error)
+# Pillow warns of a corrupt TIFF's header, and we then refuse the file in words of our own.
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
-_READERS: dict[bytes, Callable[[io.BytesIO], ImageFile]] = {
+_READERS: dict[bytes, Callable[[IO[bytes]], ImageFile]] = {
     b"\x89P": PngImageFile,
     b"\xff\xd8": JpegImageFile,
     b"BM": BmpImageFile,
-    b"II": TiffImageFile,
-    b"MM": TiffImageFile,
+    b"RI": WebPImageFile,
+    **{b"P%c" % kind: PpmImageFile for kind in b"123456f"},
 }
+
+
+class Header(NamedTuple):
+    """What a file says before any pixel is decoded."""
+
+    stored_size: tuple[int, int]
+    orientation: int = 1
+    pages: tuple[tiff.Page, ...] = ()
+    """Only a TIFF has them."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height in the upright view."""
+        return self.stored_size[::-1] if is_sideways(self.orientation) else self.stored_size
+
+
+class _Decoded(NamedTuple):
+    pages: list[np.ndarray]
+    """Upright. Of two, the image comes first and its depth second."""
+    header: Header | None = None
 
 
 def files_by_stem(
@@ -71,18 +102,56 @@ def in_number_order(name: str) -> str:
     return re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(24), name)
 
 
-def read_pixels(path: Path) -> np.ndarray:
-    """The file's pixels at their stored bit depth, as `cv2.imread(..., IMREAD_UNCHANGED)`."""
+def read_pixels(path: Path, stream: Stream = "image") -> np.ndarray:
+    """The file's pixels, upright and at their stored bit depth. A TIFF may hold both streams."""
+    file = _read(path)
+    return file.pages[0] if stream == "image" else _depth_page(file, path)
+
+
+def read_pair(image: Path, depth: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Both streams, upright. `depth` may be `image` itself, if that is a TIFF of two pages."""
+    first = _read(image)
+    if depth == image and len(first.pages) == 1:
+        raise DmcepError(f"{image} has no second page with depth. Add one, or a depth file.")
+    second = first if depth == image else _read(depth)
+    values = _depth_page(second, depth)
+    if first.header and not (second.header and second.header.orientation != 1):
+        values = upright_partner(values, first.pages[0], first.header.orientation)
+    return first.pages[0], values
+
+
+def read_header(path: Path) -> Header | None:
+    """None if Pillow cannot read it. OpenCV reads some kinds that Pillow does not."""
+    with path.open("rb") as file:
+        return _header(file, path)
+
+
+def has_depth_page(path: Path) -> bool:
+    """Whether `path` is a TIFF of two pages."""
+    with suppress(DmcepError, OSError):  # They are reported when the file is read.
+        header = read_header(path) if path.suffix.lower() in TIFF_SUFFIXES else None
+        return header is not None and sum(page.is_picture for page in header.pages) == 2
+    return False
+
+
+def _read(path: Path) -> _Decoded:
     check_size(path, LARGEST_IMAGE_MB)
     try:
-        pixels = (
-            _array(path) if path.suffix.lower() == ".npy" else _picture(path.read_bytes(), path)
-        )
+        file = _Decoded([_array(path)]) if path.suffix.lower() == ".npy" else _picture(path)
     except (cv2.error, ValueError, EOFError):
-        pixels = None
-    if pixels is None:
+        file = None
+    if file is None:
         raise DmcepError(f"{path} is broken or is not an image. Copy it again, or remove it.")
-    return pixels
+    return file
+
+
+def _depth_page(file: _Decoded, path: Path) -> np.ndarray:
+    if file.header and any(page.channels == 2 for page in file.header.pages):
+        raise DmcepError(
+            f"{path} has two channels, and does not say which is depth. Save intensity and range "
+            "as two pages, or as two files."
+        )
+    return file.pages[-1]
 
 
 def _array(path: Path) -> np.ndarray:
@@ -94,17 +163,82 @@ def _array(path: Path) -> np.ndarray:
     return np.load(path, allow_pickle=False)
 
 
-def _picture(content: bytes, path: Path) -> np.ndarray | None:
-    """Pillow states the size before any pixel is decoded."""
+def _picture(path: Path) -> _Decoded | None:
+    content = path.read_bytes()
     if content.startswith(b"\x89PNG") and content.rfind(b"IEND") < 0:
         return None  # libpng would print a complaint of its own first.
-    with suppress(KeyError, SyntaxError, OSError):  # OpenCV reads some kinds that Pillow does not.
-        header = _READERS[content[:2]](io.BytesIO(content))
-        _check_pixels(header.size, path)
-        if header.format == "PNG" and png.is_plain_gray(content):
-            return png.read_gray(content, header.mode, header.size)
-    # Unlike imread, imdecode refuses a truncated JPEG instead of filling it with gray.
-    return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    header = _header(io.BytesIO(content), path)
+    if header and header.pages:  # OpenCV turns a TIFF upright itself, and no other kind.
+        return _Decoded(_tiff_pages(content, header, path), header)
+    if header and png.is_plain_gray(content):
+        pixels: np.ndarray | None = png.read_gray(content, header.stored_size)
+    else:
+        # Unlike imread, imdecode refuses a truncated JPEG instead of filling it with gray.
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        return None
+    if content.startswith(b"P5") and pixels.itemsize == 2:
+        pixels = _in_true_byte_order(pixels)
+    return _Decoded([upright(pixels, header.orientation if header else 1)], header)
+
+
+def _header(file: IO[bytes], path: Path) -> Header | None:
+    start = file.read(4)
+    file.seek(0)
+    with suppress(*_BAD_HEADER):
+        if tiff.is_tiff(start) and (pages := tuple(tiff.pages(file))):
+            for page in pages:
+                _check_pixels(page.size, path)
+            first = max(pages, key=lambda page: page.is_picture)
+            return Header(first.size, first.orientation, pages)
+        opened = _READERS[start[:2]](file)
+        _check_pixels(opened.size, path)
+        return Header(opened.size, _orientation(opened, file))
+    return None
+
+
+def _orientation(opened: ImageFile, file: IO[bytes]) -> int:
+    """From EXIF alone: Pillow's `getexif` would decode every PNG, and also heed stale XMP."""
+    with suppress(*_BAD_HEADER):  # Viewers pass over corrupt EXIF too.
+        if opened.format == "PNG" and "exif" not in opened.info:
+            file.seek(max(file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES, 0))
+            if b"eXIf" in file.read():  # It may follow the pixels.
+                opened.load()
+        exif = Image.Exif()
+        exif.load(opened.info.get("exif", b""))
+        return int(exif.get(ORIENTATION_TAG, 1))
+    return 1
+
+
+def _tiff_pages(content: bytes, header: Header, path: Path) -> list[np.ndarray]:
+    wanted = [index for index, page in enumerate(header.pages) if page.is_picture] or [0]
+    pages = []
+    if len(wanted) <= 2:
+        decoded = cv2.imdecodemulti(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)[1]
+        if len(decoded) <= wanted[-1]:
+            raise ValueError("a page is corrupt")
+        # The wider, signed or float page is the range. Of two alike it is the second.
+        pages = sorted(
+            (decoded[i] for i in wanted), key=lambda x: (x.dtype.kind != "u", x.itemsize)
+        )
+    if not pages or (len(pages) == 2 and pages[1].itemsize == 1):
+        raise DmcepError(
+            f"{path} has {len(wanted)} pages, which are not one image and its depth. Save each "
+            "frame as one file, or as two pages: intensity, then raw range."
+        )
+    return pages
+
+
+def _in_true_byte_order(pixels: np.ndarray) -> np.ndarray:
+    """A PGM is big-endian, but recorders such as the HoloLens's write little-endian memory.
+
+    In the wrong order, noise lands in the high byte and every step is 256 times as tall.
+    """
+    rows = pixels[:: max(len(pixels) // 32, 1)]
+    as_read, swapped = (
+        np.abs(np.diff(x.astype(np.int32))).clip(0, 512).sum() for x in (rows, rows.byteswap())
+    )
+    return pixels.byteswap() if (rows % 256).any() and as_read > 3 * swapped else pixels
 
 
 def _check_pixels(size: tuple[int, ...], path: Path) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from dmcep.core.boxes import area, pairwise_overlap
 from dmcep.core.depth import resize_depth
 from dmcep.core.images import encode
-from dmcep.core.pixels import eight_bit
+from dmcep.core.pixels import viewable
 
 _CLOSE_UP_PX = 160
 
@@ -20,18 +21,44 @@ def with_boxes(
     least_side: int = 800,
 ) -> np.ndarray:
     zoom = max(least_side / max(image.shape[:2]), 1)
-    picture = _in_colour(cv2.resize(eight_bit(image), None, fx=zoom, fy=zoom))
+    picture = _in_colour(cv2.resize(viewable(image), None, fx=zoom, fy=zoom))
     font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(_extent(picture), 600) / 1600
-    for box, kind, caption in zip(boxes * zoom, classes, captions, strict=True):
-        hue = np.array([[[(60 + 67 * int(kind)) % 180, 170, 255]]], np.uint8)
-        colour = cv2.cvtColor(hue, cv2.COLOR_HSV2BGR)[0, 0].tolist()
-        x1, y1, x2, y2 = box.round().astype(int).tolist()
-        (width, height), _ = cv2.getTextSize(caption, font, scale, 1)
-        left, base = min(x1, picture.shape[1] - width), max(y1, height + 6)
-        cv2.rectangle(picture, (x1, y1), (x2, y2), colour, round(3 * scale))
-        cv2.rectangle(picture, (left, base - height - 6), (left + width, base), colour, cv2.FILLED)
-        cv2.putText(picture, caption, (left, base - 4), font, scale, (0, 0, 0), 1, cv2.LINE_AA)
+    taken = boxes = (np.reshape(boxes, (-1, 4)) * zoom).round().astype(int)
+    # A defect is small and lies on a sound fastener. It chooses its caption's place first, and
+    # is drawn last.
+    order, tags = np.argsort(area(boxes), kind="stable").tolist(), {}
+    for index in order:
+        (width, height), _ = cv2.getTextSize(captions[index], font, scale, 1)
+        tags[index] = _caption_place(boxes[index], (width, height + 6), taken, picture.shape)
+        taken = np.vstack([taken, tags[index]])
+    for index in reversed(order):
+        left, top, right, base = tags[index].tolist()
+        cv2.rectangle(picture, (left, top), (right, base), _colour(classes[index]), cv2.FILLED)
+        text = captions[index]
+        cv2.putText(picture, text, (left, base - 4), font, scale, (0, 0, 0), 1, cv2.LINE_AA)
+    for index in reversed(order):
+        x1, y1, x2, y2 = boxes[index].tolist()
+        cv2.rectangle(picture, (x1, y1), (x2, y2), _colour(classes[index]), round(3 * scale))
     return picture
+
+
+def _caption_place(
+    box: np.ndarray, size: tuple[int, int], taken: np.ndarray, shape: tuple[int, ...]
+) -> np.ndarray:
+    """The place along `box`'s edges that covers the least of what is `taken`."""
+    (x1, y1, x2, y2), (width, height) = box.tolist(), size
+    rows, columns = (y1 - height, y2, y1, y2 - height), (x1, x2 - width, x2, x1 - width)
+    starts = np.array([(x, y) for x in columns for y in rows])
+    starts = starts.clip(0, np.maximum(np.subtract(shape[1::-1], size), 0))
+    places = np.hstack([starts, starts + size])
+    covered = pairwise_overlap(places, taken) / area(taken).clip(1)
+    # Squared, so that a corner of a large box costs next to nothing. The first of equals wins.
+    return places[(covered**2).sum(1).round(3).argmin()]
+
+
+def _colour(kind: int) -> list[int]:
+    hue = np.array([[[(60 + 67 * int(kind)) % 180, 170, 255]]], np.uint8)
+    return list(cv2.cvtColor(hue, cv2.COLOR_HSV2BGR)[0, 0].tolist())
 
 
 def depth_in_colour(depth: np.ndarray) -> np.ndarray:
@@ -44,7 +71,7 @@ def depth_in_colour(depth: np.ndarray) -> np.ndarray:
 
 def close_ups(image: np.ndarray, depth: np.ndarray | None, box: np.ndarray) -> list[bytes]:
     """JPEGs of an object and its surroundings, in gray and in depth. `box` is in fractions."""
-    image = eight_bit(image)
+    image = viewable(image)
     reach = np.maximum((box[2:] - box[:2]) * image.shape[1::-1], 1).max() * 0.7
     half = max(reach, _extent(image) / 16) / np.array(image.shape[1::-1])
     low, high = (((box[:2] + box[2:]) / 2 + side * half).clip(0, 1) for side in (-1, 1))

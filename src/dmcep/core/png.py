@@ -10,18 +10,20 @@ import numpy as np
 from isal import isal_zlib
 from PIL import Image
 
-_RAW_MODES = {"L": ("L", 1), "I;16": ("I;16B", 2)}
+_MODES = {1: ("L", "L"), 2: ("I;16", "I;16B")}
+"""By bytes to a pixel: Pillow's mode, and that of the stored rows."""
 _SIGNATURE_BYTES, _LARGEST_BLOCK = 8, 65535
 
 
 def is_plain_gray(content: bytes) -> bool:
-    """Whether the header says 8 or 16 bits of gray, not interlaced."""
-    return content[24:29] in (b"\x08\0\0\0\0", b"\x10\0\0\0\0")
+    """Whether this is a PNG of 8 or 16 bits of gray, not interlaced."""
+    gray = content[24:29] in (b"\x08\0\0\0\0", b"\x10\0\0\0\0")
+    return gray and content.startswith(b"\x89PNG")
 
 
-def read_gray(content: bytes, mode: str, size: tuple[int, int]) -> np.ndarray:
+def read_gray(content: bytes, size: tuple[int, int]) -> np.ndarray:
     """Raises ValueError if the rows are cut short or fail their checksum."""
-    raw_mode, depth = _RAW_MODES[mode]
+    mode, raw_mode = _MODES[depth := content[24] // 8]
     inflater, expected = isal_zlib.decompressobj(), size[1] * (1 + size[0] * depth)
     try:
         rows = memoryview(inflater.decompress(_image_data(content), expected + 1))

@@ -6,17 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmcep.core.conventions import Window, padded, resized, scaled_depth, window_of
-from dmcep.core.depth import as_depth, check_unit, depth_kind, level_depth
+from dmcep.core.depth import DEPTH_LIMIT, as_depth, check_unit, depth_kind, level_depth
 from dmcep.core.echoes import Echoes, planes, read_echoes
 from dmcep.core.errors import StreamError
 from dmcep.core.pixels import by_area, eight_bit, halved, with_channels
-from dmcep.core.spec import Conventions, DepthSpec, InputSpec
+from dmcep.core.spec import Conventions, DepthSpec, InputSpec, Sensor
 
 Feed = dict[str, np.ndarray]
 """A batch as the network takes it, by input name."""
-
-DEPTH_LIMIT = 2.0
-"""Levelled depth is clipped here, so that one wild reading cannot swamp a frame."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +46,22 @@ def prepare(spec: InputSpec, image: np.ndarray, depth: np.ndarray | None) -> Fra
     """Resize a pair to the network's size, and level the depth against the track bed."""
     if spec.instrument:
         return bscan_frame(spec, read_echoes(image, spec.instrument))
-    size = (spec.width, spec.height)
+    return fitted(spec, *decoded(spec, image, depth))
+
+
+def decoded(
+    spec: InputSpec, image: np.ndarray, depth: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A camera's pair at its own size, checked: an 8-bit image, and depth with 0 or NaN holes."""
+    sensor = spec.sensor or Sensor()
     # Depth first: where the streams are swapped, it has the clearer complaint.
-    depth = _checked(spec.depth, depth, image) if spec.depth else None
-    pixels = eight_bit(image)
+    depth = _checked(spec.depth, sensor, depth, image) if spec.depth else None
+    return eight_bit(image, sensor.image_bits), depth
+
+
+def fitted(spec: InputSpec, pixels: np.ndarray, depth: np.ndarray | None) -> Frame:
+    """The second half of `prepare`, for a pair that `decoded` returned."""
+    size = (spec.width, spec.height)
     if spec.conventions:
         return _as_its_authors_did(spec, spec.conventions, pixels, depth)
     pixels = with_channels(by_area(halved(pixels, size), size), spec.channels)
@@ -76,7 +85,10 @@ def bscan_frame(spec: InputSpec, echoes: Echoes) -> Frame:
 
 
 def to_feed(frames: Sequence[Frame]) -> Feed:
-    """Stack frames as `image` (uint8 NCHW) and `depth` (float32 NCHW: relief, and 0 in holes)."""
+    """Stack frames as `image` (uint8 NCHW) and `depth` (float32 NCHW).
+
+    Depth's planes are the relief, which is 0 in a hole, and a mask: 1 for a reading, 0 for a hole.
+    """
     feed = {"image": np.stack([frame.image.transpose(2, 0, 1) for frame in frames])}
     if depths := [frame.depth for frame in frames if frame.depth is not None]:
         stacked = np.zeros((len(depths), 2, *depths[0].shape), np.float32)
@@ -87,10 +99,12 @@ def to_feed(frames: Sequence[Frame]) -> Feed:
     return feed
 
 
-def _checked(spec: DepthSpec, given: np.ndarray | None, image: np.ndarray) -> np.ndarray:
+def _checked(
+    spec: DepthSpec, sensor: Sensor, given: np.ndarray | None, image: np.ndarray
+) -> np.ndarray:
     if given is None:
         raise StreamError("depth", "map is missing, and this model has a depth stream. Pass one.")
-    depth = as_depth(given)
+    depth = as_depth(given, sensor, spec)
     if isinstance(image, np.ndarray) and image.ndim > 1 and image.size:
         if abs(depth.shape[1] / depth.shape[0] * image.shape[0] / image.shape[1] - 1) > 0.02:
             raise StreamError(

@@ -1,6 +1,6 @@
 """What a model expects as input. It travels with the weights, in checkpoints and bundles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from dmcep.core.config import check_range
@@ -37,6 +37,26 @@ class DepthSpec:
 
     def __post_init__(self) -> None:
         check_range(self, 1e-12, 1e12, "range")
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """What a camera's raw values mean, which no file states. None is "not known"."""
+
+    image_bits: int | None = None
+    """How many bits of a 16-bit image are used."""
+    depth_holes: tuple[float, ...] | None = None
+    """The values that mean "no reading". NaN always does, and 0 does unless this is known."""
+    depth_signed: bool | None = None
+    """Whether readings may be negative. Unsigned 16-bit files then hold two's complement."""
+
+    def __post_init__(self) -> None:
+        if self.image_bits is not None:
+            check_range(self, 8, 16, "image_bits")
+
+    def overridden(self, other: "Sensor") -> "Sensor":
+        """With all that `other` knows in place of its own."""
+        return replace(self, **{key: x for key, x in asdict(other).items() if x is not None})
 
 
 @dataclass(frozen=True)
@@ -77,12 +97,23 @@ class InputSpec:
     """Only a model of B-scans has one."""
     conventions: Conventions | None = None
     """Only an imported model has them."""
+    sensor: Sensor | None = None
+    """That of the training frames. Models of formats 1 and 2 have none."""
 
     def __post_init__(self) -> None:
         check_range(self, STRIDES[-1], 4096, "height", "width")
         check_range(self, 1, 16, "channels")
         if not self.conventions and (self.height % STRIDES[-1] or self.width % STRIDES[-1]):
             raise ValueError(f"the input size must be a multiple of {STRIDES[-1]}.")
+
+    def with_sensor(self, stated: Sensor | None) -> "InputSpec":
+        """For frames of another sensor than the model was trained on, as far as it is `stated`."""
+        if stated is None:
+            return self
+        own = self.sensor or Sensor()
+        if stated.depth_signed and not own.depth_signed:
+            own = replace(own, depth_holes=())  # Its holes' 0 and 65535 are now heights.
+        return replace(self, sensor=own.overridden(stated))
 
     def reading(self, instrument: Instrument | None) -> "InputSpec":
         """For B-scans in another instrument's colours. Their geometry must be much the same."""

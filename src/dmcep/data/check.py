@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from dmcep.core.depth import DepthFigures, as_depth, check_figures, depth_figures, depth_kind
+from dmcep.core.depth import DepthFigures, check_figures, depth_figures, depth_kind
 from dmcep.core.echoes import PLANES
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import ordered_map
-from dmcep.core.preprocess import prepare
+from dmcep.core.preprocess import decoded, fitted, prepare
 from dmcep.core.progress import progress
 from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.data.dataset import Dataset
-from dmcep.data.partners import orphans
+from dmcep.data.partners import orphans, passed_over_in, unread_type
 from dmcep.data.sample import Sample
 from dmcep.data.survey import usual_depth
 from dmcep.data.twins import thumbnail, twins
@@ -29,6 +29,10 @@ class SplitReport:
     depth_range: tuple[float, float] | None = None
     """The least and the greatest valid reading, in the files' unit."""
     hole_share: float = 0.0
+    crowd_regions: int = 0
+    """COCO's `iscrowd` boxes, which are set aside."""
+    passed_over: int = 0
+    """Pictures of a type that is not read."""
     problems: list[str] = field(default_factory=list)
 
 
@@ -36,6 +40,7 @@ class SplitReport:
 class _Finding:
     sample: Sample
     classes: list[int] = field(default_factory=list)
+    crowd_regions: int = 0
     thumbnail: np.ndarray | None = None
     kind: str | None = None
     figures: DepthFigures | None = None
@@ -62,6 +67,9 @@ def check_dataset(dataset: Dataset) -> dict[str, SplitReport]:
         reports[split] = _summary(own, dataset.names)
         folders = sorted({found.sample.image.parent for found in own} - listed)
         listed.update(folders)
+        others = sorted(set(passed_over_in(dataset.folders.get(split, []))))
+        reports[split].passed_over = len(others)
+        reports[split].problems += map(unread_type, others)
         reports[split].problems += [
             f"{path} has no image of the same stem. Add the image, or remove this file."
             for folder in folders
@@ -80,28 +88,35 @@ def _summary(findings: list[_Finding], names: tuple[str, ...]) -> SplitReport:
         {name: counts[index] for index, name in enumerate(names)},
         (min(extremes), max(extremes)) if extremes else None,
         sum(found.hole_share for found in findings) / max(paired, 1),
-        [problem for found in findings for problem in found.problems],
+        sum(found.crowd_regions for found in findings),
+        problems=[problem for found in findings for problem in found.problems],
     )
 
 
 def _examine(dataset: Dataset, sample: Sample) -> _Finding:
     found = _Finding(sample)
     try:
-        found.classes = dataset.labels(sample).classes.tolist()
+        labels = dataset.labels(sample)
+        found.classes = labels.classes.tolist()
+        found.crowd_regions = len(labels.crowd.classes) if labels.crowd else 0
     except DmcepError as error:
         found.problems.append(str(error))
     spec = InputSpec(32, 32, PLANES if dataset.instrument else 1, instrument=dataset.instrument)
     try:
         with sample.naming_files():
             image, depth = sample.read(dataset.has_depth)
+            if dataset.instrument:
+                found.thumbnail = thumbnail(prepare(spec, image, None).image)
+                return found
             if depth is not None:
                 spec = replace(spec, depth=DepthSpec(depth_kind(depth), 1.0))
-            found.thumbnail = thumbnail(prepare(spec, image, depth).image)
+            image, depth = decoded(replace(spec, sensor=dataset.sensor), image, depth)
+            found.thumbnail = thumbnail(fitted(spec, image, depth).image)
     except DmcepError as error:
         found.problems.append(str(error))
         return found
-    if depth is not None:
-        found.kind, depth = depth_kind(depth), as_depth(depth)
+    if spec.depth and depth is not None:
+        found.kind = spec.depth.kind
         valid = depth[np.isfinite(depth) & (depth != 0)]
         found.figures, found.hole_share = depth_figures(depth), 1 - valid.size / depth.size
         if valid.size:

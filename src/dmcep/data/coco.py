@@ -1,58 +1,69 @@
 """COCO JSON: one file with a split's images, classes and boxes."""
 
-import json
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from dmcep.core.config import LARGEST_JSON_MB
 from dmcep.core.errors import DmcepError
-from dmcep.core.files import read_limited
-from dmcep.data.labels import NamedBoxes, named_box
+from dmcep.data.named_boxes import MALFORMED, NamedBoxes, load_json, named_box, size_or_images
 from dmcep.data.partners import paired
 from dmcep.data.sample import Sample
+
+
+class _Annotation(NamedTuple):
+    number: object
+    name: str
+    corners: tuple[float, float, float, float]
+    is_crowd: bool
 
 
 class CocoFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            content = json.loads(read_limited(path, LARGEST_JSON_MB))
-            self._read(content)
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise DmcepError(
-                f"{path} is broken or is not COCO JSON ({error!r:.100}). Export it again."
-            ) from error
+        with self._refusing_malformed():
+            self._read(load_json(path))
 
     def samples(self) -> list[Sample]:
         home, token = self.path.parent, self.path.stem.removeprefix("instances_")
         roots = [home, home.parent] if home.name.lower() == "annotations" else [home]
         folders = [root / x for root in roots for x in (f"images/{token}", token, "images", "")]
         images = [self._image(name, folders) for name in self._frames]
-        pairs = zip(paired(images), self._frames.values(), strict=True)
-        samples = [replace(sample, label=boxes) for sample, boxes in pairs]
+        with self._refusing_malformed():
+            samples = [
+                replace(sample, label=self._boxes(sample.image, *frame))
+                for sample, frame in zip(paired(images), self._frames.values(), strict=True)
+            ]
         return sorted(samples, key=lambda sample: sample.image)
+
+    @contextmanager
+    def _refusing_malformed(self) -> Iterator[None]:
+        try:
+            yield
+        except MALFORMED as error:
+            raise DmcepError(
+                f"{self.path} is broken or is not COCO JSON ({error!r:.100}). Export it again."
+            ) from error
 
     def _read(self, content: dict[str, Any]) -> None:
         names = {each["id"]: str(each["name"]) for each in content["categories"]}
         images = {each["id"]: each for each in content["images"]}
         rows = defaultdict(list)
         for each in content.get("annotations", []):
-            image, (x, y, width, height) = images[each["image_id"]], each["bbox"]
-            corners, size = (x, y, x + width, y + height), (image["width"], image["height"])
-            where = f"{self.path}, annotation {each.get('id')}"
-            rows[each["image_id"]].append(
-                named_box(names[each["category_id"]], corners, size, where)
-            )
+            x, y, width, height = map(float, each["bbox"])
+            corners, is_crowd = (x, y, x + width, y + height), bool(int(each.get("iscrowd") or 0))
+            row = _Annotation(each.get("id"), names[each["category_id"]], corners, is_crowd)
+            rows[images[each["image_id"]]["id"]].append(row)
         self._frames = {
-            image["file_name"].replace("\\", "/"): NamedBoxes(self.path, tuple(rows[key]))
-            for key, image in images.items()
+            x["file_name"].replace("\\", "/"): ((x.get("width"), x.get("height")), rows[key])
+            for key, x in images.items()
         }
         if not len(self._frames) == len(images) == len(content["images"]):
             raise ValueError("two images share an id or a file name")
         # Roboflow lists the project itself as a class, above the real ones.
-        used = {row[0] for each in rows.values() for row in each}
+        used = {row.name for each in rows.values() for row in each}
         groups = {each.get("supercategory") for each in content["categories"]} - used
         own = {
             each["name"]
@@ -62,6 +73,21 @@ class CocoFile:
         self.names = tuple(
             dict.fromkeys(x for _, x in sorted(names.items()) if x not in groups - own)
         )
+
+    def _boxes(self, image: Path, stated: tuple[Any, Any], rows: list[_Annotation]) -> NamedBoxes:
+        size = size_or_images(stated, image)
+        objects = [
+            named_box(row.name, row.corners, size, f"{self.path}, annotation {row.number}")
+            for row in rows
+            if not row.is_crowd
+        ]
+        # An empty crowd region is no error, since it is never counted.
+        crowd = [
+            (name, x1 / size[0], y1 / size[1], x2 / size[0], y2 / size[1])
+            for _, name, (x1, y1, x2, y2), is_crowd in rows
+            if is_crowd
+        ]
+        return NamedBoxes(self.path, tuple(objects), size, tuple(crowd))
 
     def _image(self, name: str, folders: list[Path]) -> Path:
         places = (folder / each for each in (name, Path(name).name) for folder in folders)

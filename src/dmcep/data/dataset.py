@@ -1,9 +1,10 @@
 """A labelled data set: its splits as samples, and each sample as a frame with its labels."""
 
 import hashlib
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
@@ -11,16 +12,21 @@ from dmcep.core.boxes import Labels
 from dmcep.core.errors import DmcepError
 from dmcep.core.instrument import Instrument
 from dmcep.core.preprocess import Frame
-from dmcep.core.spec import InputSpec
+from dmcep.core.sensor import SensorSurvey
+from dmcep.core.spec import InputSpec, Sensor
 from dmcep.data.coco import CocoFile
 from dmcep.data.description import UNLABELLED, describe, moved
-from dmcep.data.labels import NamedBoxes, read_labels, read_lines, read_voc
+from dmcep.data.labels import count_keypoint_values, read_lines
+from dmcep.data.named_boxes import NamedBoxes, read_named
 from dmcep.data.partners import images_in, paired
-from dmcep.data.sample import Sample, partner_folder
+from dmcep.data.sample import Sample, partner_folder, readable_pairs, spread
 from dmcep.data.splitting import seeded_split
 
 SPLITS = ("train", "val", "test")
 Listing = Callable[[], list[Sample]]
+_SURVEYED_FRAMES, _SURVEYED_LABEL_FILES = 24, 200
+_SURVEYING = threading.Lock()
+"""Frames are loaded on many threads, and the first of them surveys the sensor for all."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,30 @@ class Dataset:
     """Only a set of B-scans has one."""
     unlabelled: Listing
     """Frames for a teacher to label."""
+    stated_sensor: Sensor = Sensor()
+    folders: Mapping[str, list[Path]] = field(default_factory=dict)
+    """By split, the folders that were searched for images."""
+
+    @property
+    def sensor(self) -> Sensor:
+        """What the frames' values mean, as data.yaml states it or as the frames show it."""
+        return self._survey().sensor
+
+    def reading(self, spec: InputSpec) -> InputSpec:
+        """The spec with which a model reads this set's frames."""
+        return spec.reading(self.instrument) if spec.instrument else self._survey().applied_to(spec)
+
+    def _survey(self) -> SensorSurvey:
+        with _SURVEYING:
+            return self._surveyed
+
+    @cached_property
+    def _surveyed(self) -> SensorSurvey:
+        samples = []
+        for listing in self.splits.values():
+            with suppress(DmcepError):
+                samples += spread(listing(), _SURVEYED_FRAMES // len(self.splits))
+        return SensorSurvey(readable_pairs(samples), self.stated_sensor)
 
     @cached_property
     def has_depth(self) -> bool:
@@ -61,16 +91,16 @@ class Dataset:
 
     def labels(self, sample: Sample) -> Labels:
         """In fractions of the frame."""
-        return read_labels(sample.label, self.names)
+        return sample.labels(self.names)
 
     def load(self, sample: Sample, spec: InputSpec) -> tuple[Frame, Labels]:
         """The frame at the network's size, and its labels in those pixels."""
         labels = self.labels(sample)
-        frame = sample.frame(spec.reading(self.instrument) if spec.instrument else spec)
-        return frame, Labels(frame.from_fractions(labels.boxes), labels.classes)
+        frame = sample.frame(self.reading(spec))
+        return frame, labels.mapped(frame.from_fractions)
 
     def for_classes(self, names: tuple[str, ...]) -> "Dataset":
-        """The set as a model with these classes sees it. COCO and VOC name each box's class."""
+        """The set as a model with these classes sees it. All but YOLO name each box's class."""
         if names == self.names:
             return self
         if set(self.names) <= set(names) and not _numbered(self.splits):
@@ -86,7 +116,7 @@ class Dataset:
         for sample in (sample for split in splits for sample in self.samples(split)):
             for part in filter(None, (sample.image, sample.depth, sample.label)):
                 if isinstance(part, NamedBoxes):
-                    digest.update(repr(part.rows).encode())
+                    digest.update((repr(part.rows) + repr(part.crowd) * bool(part.crowd)).encode())
                     continue
                 digest.update(part.name.encode(errors="surrogateescape"))
                 with part.open("rb") as file:
@@ -101,7 +131,11 @@ def open_dataset(path: Path) -> Dataset:
     source, entries = description.source, dict(description.entries)
 
     def listing(places: list[Path]) -> Listing:
-        return cache(lambda: [sample for place in places for sample in _listed(place, coco)])
+        def listed() -> list[Sample]:
+            samples = [sample for place in places for sample in _listed(place, coco)]
+            return _with_keypoints(samples, description.keypoint_values)
+
+        return cache(listed)
 
     unlabelled = listing(entries.pop(UNLABELLED, []))
     splits = {split: listing(entries[split]) for split in SPLITS if split in entries}
@@ -112,8 +146,10 @@ def open_dataset(path: Path) -> Dataset:
         place for split in SPLITS for place in entries.get(split, []) if place.suffix == ".json"
     ]
     names = description.names or tuple(dict.fromkeys(x for f in files for x in coco(f).names))
-    names = names or _voc_names(splits, source)
-    return Dataset(source, names, splits, description.synthetic, description.instrument, unlabelled)
+    names = names or _names_in_labels(splits, source)
+    folders = {split: [x for x in places if x.is_dir()] for split, places in entries.items()}
+    facts = description.synthetic, description.instrument, unlabelled, description.sensor
+    return Dataset(source, names, splits, *facts, folders)
 
 
 def _listed(place: Path, coco: Callable[[Path], CocoFile]) -> list[Sample]:
@@ -138,17 +174,27 @@ def _listed(place: Path, coco: Callable[[Path], CocoFile]) -> list[Sample]:
     return paired(sorted(set(images)))
 
 
-def _label_files(splits: Mapping[str, Listing], suffix: str) -> list[Path]:
-    labels = (sample.label for listing in splits.values() for sample in listing())
-    return [each for each in labels if isinstance(each, Path) and each.suffix.lower() == suffix]
+def _with_keypoints(samples: list[Sample], stated: int | None) -> list[Sample]:
+    """A row of a box and keypoints may look like a polygon, but a whole split's rows do not."""
+    count = stated
+    if count is None:
+        some = spread([x for x in samples if _has_rows(x)], _SURVEYED_LABEL_FILES)
+        count = count_keypoint_values(x.label for x in some if isinstance(x.label, Path))
+    return [replace(sample, keypoint_values=count) for sample in samples] if count else samples
+
+
+def _has_rows(sample: Sample) -> bool:
+    return isinstance(sample.label, Path) and sample.label.name.lower().endswith(".txt")
 
 
 def _numbered(splits: Mapping[str, Listing]) -> bool:
-    return bool(_label_files(splits, ".txt"))
+    return any(_has_rows(sample) for listing in splits.values() for sample in listing())
 
 
-def _voc_names(splits: Mapping[str, Listing], source: Path) -> tuple[str, ...]:
-    names = {row[0] for path in _label_files(splits, ".xml") for row in read_voc(path).rows}
+def _names_in_labels(splits: Mapping[str, Listing], source: Path) -> tuple[str, ...]:
+    samples = [x for listing in splits.values() for x in listing() if not _has_rows(x)]
+    files = [read_named(x.label, x.image) for x in samples if isinstance(x.label, Path)]
+    names = {row[0] for boxes in files for row in boxes.rows}
     if not names:
         raise DmcepError(
             f"{source} names no classes. Write `names: [fastener, nut_miss]` in a data.yaml, or "

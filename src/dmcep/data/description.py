@@ -2,21 +2,24 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from dmcep.core.config import LARGEST_JSON_MB, read_yaml, suggestion
+from dmcep.core.config import LARGEST_JSON_MB, parse, read_yaml, suggestion
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited
 from dmcep.core.instrument import Instrument, load_instrument
+from dmcep.core.spec import Sensor
 from dmcep.data.labels import read_lines
 
 UNLABELLED = "unlabelled"
 _SPLITS = {"valid": "val", "validation": "val", "unlabeled": UNLABELLED}
 _SPLITS |= {name: name for name in ("train", "val", "test", UNLABELLED)}
-_KEYS = (*_SPLITS, "names", "path", "synthetic", "instrument")
-_OTHERS_KEYS = r"name|kpt_names|minival|trainval|(train|val|test)[\d_]\w*"
+_SENSOR_KEYS = tuple(field.name for field in fields(Sensor))
+_KEYS = (*_SPLITS, *_SENSOR_KEYS, "names", "path", "synthetic", "instrument", "kpt_shape")
+_OTHERS_KEYS = r"name|kpt_(names|oks_sigmas)|depth_(scale|files?)|image_(size|sets?|dirs?|lists?)|"
+_OTHERS_KEYS += r"minival|trainval|(train|val|test)[\d_]\w*"
 """Other tools' keys are passed over. These would look like misspellings of ours."""
 _NAME_FILES = ("classes.txt", "*.names", "labelmap.txt", "*/classes.txt", "*/*/classes.txt")
 
@@ -29,6 +32,10 @@ class Description:
     names: tuple[str, ...] = ()
     synthetic: bool = False
     instrument: Instrument | None = None
+    sensor: Sensor = Sensor()
+    """As far as data.yaml states it."""
+    keypoint_values: int | None = None
+    """How many numbers follow the box in a row, if data.yaml says."""
 
 
 def describe(path: Path) -> Description:
@@ -50,11 +57,8 @@ def moved(home: Path, entry: str) -> Path | None:
 
 
 def _stated(source: Path) -> Description:
-    content = {
-        key.lower(): value
-        for key, value in read_yaml(source, as_text=True).items()
-        if value not in ("", "null", "~", [])
-    }
+    written = {key.lower(): value for key, value in read_yaml(source, as_text=True).items()}
+    content = {key: x for key, x in written.items() if x not in ("", "null", "~", [])}
     for key in sorted(content.keys() - set(_KEYS)):
         remedy = suggestion(key, _KEYS, likeness=0.74)
         if remedy and not re.fullmatch(_OTHERS_KEYS, key):
@@ -73,7 +77,30 @@ def _stated(source: Path) -> Description:
     profile = content.get("instrument")
     instrument = load_instrument(str(profile), source.parent) if profile else None
     synthetic = str(content.get("synthetic")).lower() in ("true", "yes")
-    return Description(source, entries, names, synthetic, instrument)
+    keypoint_values = _keypoint_values(content.get("kpt_shape"), source)
+    sensor = stated_sensor(source) if written.keys() & _SENSOR_KEYS else Sensor()
+    return Description(source, entries, names, synthetic, instrument, sensor, keypoint_values)
+
+
+def stated_sensor(source: Path) -> Sensor:
+    stated = {str(key).lower(): value for key, value in read_yaml(source).items()}
+    if not stated.keys() & _SENSOR_KEYS:
+        raise DmcepError(f"{source} states no sensor. Write any of: {', '.join(_SENSOR_KEYS)}.")
+    if not isinstance(stated.get("depth_holes"), list | None):
+        stated["depth_holes"] = [stated["depth_holes"]]
+    return parse(Sensor, {key: stated.get(key) for key in _SENSOR_KEYS}, source)
+
+
+def _keypoint_values(shape: Any, source: Path) -> int | None:
+    if shape is None:
+        return None
+    found = re.fullmatch(r"(\d{1,4}) ([23])", " ".join(map(str, shape)))
+    if not found or not isinstance(shape, list):
+        raise DmcepError(
+            f"{source}: `kpt_shape` is not a count of keypoints and 2 or 3 values for each. Write "
+            "it like `kpt_shape: [4, 3]`."
+        )
+    return int(found[1]) * int(found[2])
 
 
 def _place(home: Path, root: str, entry: str) -> Path:

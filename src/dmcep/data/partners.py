@@ -1,29 +1,76 @@
 """Finds a folder's images, and for each the depth and label files of the same stem."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.images import DEPTH_SUFFIXES, IMAGE_SUFFIXES, files_by_stem, unmarked
+from dmcep.core.images import (
+    DEPTH_SUFFIXES,
+    IMAGE_SUFFIXES,
+    TIFF_SUFFIXES,
+    files_by_stem,
+    has_depth_page,
+    names_in,
+    unmarked,
+)
+from dmcep.core.progress import log
+from dmcep.data.named_boxes import is_labelme
 from dmcep.data.sample import Sample, partner_folder
 
 _NO_IMAGES_IN = ("depth", "labels", "annotations", "__macosx")
+_OTHER_PICTURES = re.compile(
+    "3fr|apng|arw|avif|bin|cr[23]|dcm|dds|dib|dng|emf|eps|exr|fits?|gif|hdr|hei[cf]|hif|ico|j2[ck]|"
+    "jp[2fx]|jx[lr]|mpo|nef|np[yz]|orf|pam|pcx|pef|pfm|psd|qoi|ra[fsw]|rgb|rw2|sgi|srw?|svg|tga|"
+    "wdp|wmf|x[bp]m|xcf|yuv",
+    re.IGNORECASE,
+)
+_READ_TYPES = "JPEG, PNG, BMP, TIFF, WebP or PGM"
+_SNIFFED, _NAMED = 8, 5
 
 
 def images_in(folder: Path, nested: bool = False) -> list[Path]:
-    found = _images(folder, nested)
+    """Pictures of a type that is not read are counted and named in the log."""
+    folders = list(_folders(folder, nested))
+    found = [path for each in folders for path in _images(each)]
+    others = _naming([path for each in folders for path in passed_over(each)])
     if not found:
-        raise DmcepError(f"{folder} holds no images. Check the path, and that files are in it.")
+        remedy = others or "Check the path, and that files are in it."
+        raise DmcepError(f"{folder} holds no images. {remedy}")
+    if others:
+        log.warning("warning: %s", others)
     return found
+
+
+def passed_over(folder: Path) -> list[Path]:
+    """The folder's pictures of a type that is not read, but for copies and depth of its images."""
+    names = [x.rpartition(".") for x in names_in(folder) if not x.startswith(".")]
+    others = [(stem, suffix) for stem, _, suffix in names if _OTHER_PICTURES.fullmatch(suffix)]
+    read = files_by_stem(folder, IMAGE_SUFFIXES) if others else {}
+    return sorted(folder / f"{x}.{y}" for x, y in others if not read.keys() & {x, unmarked(x)})
+
+
+def passed_over_in(places: Iterable[Path]) -> list[Path]:
+    return [x for place in places for folder in _folders(place, True) for x in passed_over(folder)]
+
+
+def unread_type(path: Path) -> str:
+    return f"{path} is of a type that is not read. Save it as {_READ_TYPES}, or remove it."
 
 
 def paired(images: Iterable[Path], depth_folder: Path | None = None) -> list[Sample]:
     tables: dict[Path, tuple[dict[str, Path], dict[str, Path]]] = {}
+    two_pages: dict[Path, bool] = {}
     samples = []
     for image in images:
         if (folder := image.parent) not in tables:
             tables[folder] = depth_files(folder, depth_folder), label_files(folder)
-        samples.append(Sample(image, *(table.get(image.stem) for table in tables[folder])))
+        depth, label = (table.get(image.stem) for table in tables[folder])
+        if not depth and image.suffix.lower() in TIFF_SUFFIXES:
+            if folder not in two_pages:  # Opening every file would make listing slow.
+                two_pages[folder] = has_depth_page(image)
+            depth = image if two_pages[folder] else None
+        samples.append(Sample(image, depth, label))
     return samples
 
 
@@ -38,16 +85,18 @@ def depth_files(images: Path, stated: Path | None = None) -> dict[str, Path]:
 
 def label_files(images: Path) -> dict[str, Path]:
     homes = (partner_folder(images, kind) for kind in ("labels", "Annotations", "annotations"))
-    # A converter often leaves the XML beside the rows that it wrote.
+    # A converter often leaves the XML or JSON beside the rows that it wrote.
     found = (
-        files_by_stem(x, (".xml",)) | files_by_stem(x, (".txt",)) for x in (*homes, images) if x
+        _labelme_files(x) | files_by_stem(x, (".xml",)) | files_by_stem(x, (".txt",))
+        for x in (*homes, images)
+        if x
     )
     return next((files for files in found if files.keys() - {"classes"}), {})
 
 
 def orphans(images: Path) -> list[Path]:
     """Depth and label files whose image is not in this folder."""
-    stems = {path.stem for path in _images(images, nested=False)}
+    stems = {path.stem for path in _images(images)} | {x.stem for x in passed_over(images)}
     depths, labels = depth_files(images), label_files(images)
     used = {table[stem] for table in (depths, labels) for stem in stems & table.keys()}
     # Beside the images lie other text files too, such as a README.
@@ -55,14 +104,33 @@ def orphans(images: Path) -> list[Path]:
     return [path for path in dict.fromkeys([*depths.values(), *own]) if path not in used]
 
 
-def _images(folder: Path, nested: bool) -> list[Path]:
+def _labelme_files(folder: Path) -> dict[str, Path]:
+    """Other JSON lies beside images too, such as a camera's settings for each frame."""
+    files = files_by_stem(folder, (".json",))
+    return files if any(map(is_labelme, list(files.values())[:_SNIFFED])) else {}
+
+
+def _naming(others: list[Path]) -> str:
+    if len(others) < 2:
+        return unread_type(others[0]) if others else ""
+    named = ", ".join(map(str, others[:_NAMED])) + ", ..." * (len(others) > _NAMED)
+    return (
+        f"{len(others)} pictures are of a type that is not read: {named}. Save them as "
+        f"{_READ_TYPES}. `dmcep check` lists them all."
+    )
+
+
+def _folders(folder: Path, nested: bool) -> Iterator[Path]:
+    yield folder
+    for inner in sorted(folder.glob("[!.]*/")) if nested else ():
+        if inner.is_dir() and inner.name.lower() not in _NO_IMAGES_IN:
+            yield from _folders(inner, nested)
+
+
+def _images(folder: Path) -> list[Path]:
     files = files_by_stem(folder, IMAGE_SUFFIXES)
     beside = not (home := partner_folder(folder, "depth")) or not home.is_dir()
     depths = {
         stem for stem in files if beside and unmarked(stem) != stem and unmarked(stem) in files
     }
-    found = [path for stem, path in files.items() if stem not in depths]
-    for inner in sorted(folder.glob("[!.]*/")) if nested else ():
-        if inner.is_dir() and inner.name.lower() not in _NO_IMAGES_IN:
-            found += _images(inner, nested)
-    return found
+    return [path for stem, path in files.items() if stem not in depths]

@@ -1,34 +1,41 @@
 """The files of one frame."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from dmcep.core.boxes import Labels
 from dmcep.core.errors import DmcepError, StreamError
-from dmcep.core.images import read_pixels
+from dmcep.core.images import has_depth_page, names_in, read_pair, read_pixels, unmarked
 from dmcep.core.preprocess import Frame, prepare
 from dmcep.core.spec import InputSpec
-from dmcep.data.labels import NamedBoxes
+from dmcep.data.labels import read_labels
+from dmcep.data.named_boxes import NamedBoxes
 
 
 @dataclass(frozen=True)
 class Sample:
     image: Path
     depth: Path | None = None
+    """The image itself, if that is a TIFF of two pages."""
     label: Path | NamedBoxes | None = None
-    """A YOLO or VOC file, or this frame's part of a COCO file."""
+    """A YOLO, VOC or LabelMe file, or this frame's part of a COCO file."""
+    keypoint_values: int = 0
+    """How many numbers follow the box in a YOLO row."""
+
+    def labels(self, names: Sequence[str]) -> Labels:
+        """In fractions of the frame."""
+        return read_labels(self.label, names, self.image, self.keypoint_values)
 
     def read(self, with_depth: bool) -> tuple[np.ndarray, np.ndarray | None]:
         if not with_depth:
             return read_pixels(self.image), None
-        if self.depth is None:
-            raise DmcepError(
-                f"{self.image} has no depth partner. Add {self._depth_home()}, or remove the image."
-            )
-        return read_pixels(self.image), read_pixels(self.depth)
+        if self.depth is None and not has_depth_page(self.image):
+            raise DmcepError(f"{self.image} has no depth partner. {self._depth_remedy()}")
+        return read_pair(self.image, self.depth or self.image)
 
     def frame(self, spec: InputSpec) -> Frame:
         with self.naming_files():
@@ -40,12 +47,37 @@ class Sample:
         try:
             yield
         except StreamError as error:
-            raise DmcepError(f"{getattr(self, error.stream)} {error.problem}") from error
+            raise DmcepError(
+                f"{getattr(self, error.stream) or self.image} {error.problem}"
+            ) from error
+
+    def _depth_remedy(self) -> str:
+        home = self._depth_home()
+        for name in names_in(home.parent):
+            stem = name.rpartition(".")[0]
+            if stem == home.stem or (stem != unmarked(stem) == self.image.stem):
+                return (
+                    f"{home.parent / name} is of a type that is not read. Save it as {home.name}."
+                )
+        return f"Add {home}, or remove the image."
 
     def _depth_home(self) -> Path:
         if folder := partner_folder(self.image.parent, "depth"):
             return folder / f"{self.image.stem}.png"
         return self.image.with_name(f"{self.image.stem}_depth.png")
+
+
+def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
+    """Up to `count` of them, evenly from first to last."""
+    picks = np.linspace(0, len(samples) - 1, min(count, len(samples))).round().astype(int)
+    return [samples[index] for index in picks]
+
+
+def readable_pairs(samples: Iterable[Sample]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    """For a survey. A bad file is passed over here, and reported when its turn comes."""
+    for sample in samples:
+        with suppress(DmcepError, OSError):
+            yield sample.read(sample.depth is not None)
 
 
 def partner_folder(images: Path, kind: str) -> Path | None:

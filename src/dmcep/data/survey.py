@@ -7,9 +7,10 @@ from dmcep.core.echoes import PLANES
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import ordered_map
 from dmcep.core.pixels import eight_bit
-from dmcep.core.spec import STRIDES, DepthSpec, InputSpec, UsualDepth
+from dmcep.core.sensor import SensorSurvey
+from dmcep.core.spec import STRIDES, DepthSpec, InputSpec, Sensor, UsualDepth
 from dmcep.data.dataset import Dataset
-from dmcep.data.sample import Sample
+from dmcep.data.sample import Sample, readable_pairs, spread
 
 _SURVEYED = 64
 _RANGE_PERCENTILE = 99
@@ -20,11 +21,17 @@ def survey(dataset: Dataset, long_side: int, with_depth: bool) -> InputSpec:
     if instrument := dataset.instrument:
         size = _input_size(np.array([instrument.height, instrument.width]), long_side)
         return InputSpec(*size, PLANES, instrument=instrument)
-    samples = surveyed(dataset.samples("train"))
-    shapes, colours = zip(*ordered_map(_shape_and_colour, samples), strict=True)
+    return camera_spec(surveyed(dataset.samples("train")), dataset.sensor, long_side, with_depth)
+
+
+def camera_spec(
+    samples: list[Sample], sensor: Sensor, long_side: int, with_depth: bool
+) -> InputSpec:
+    looks = ordered_map(lambda sample: _shape_and_colour(sample, sensor), samples)
+    shapes, colours = zip(*looks, strict=True)
     height, width = _input_size(np.median(shapes, 0), long_side)
-    depth = depth_spec(samples, (width, height)) if with_depth else None
-    return InputSpec(height, width, 3 if any(colours) else 1, depth)
+    depth = depth_spec(samples, (width, height), sensor) if with_depth else None
+    return InputSpec(height, width, 3 if any(colours) else 1, depth, sensor=sensor)
 
 
 def surveyed(samples: list[Sample]) -> list[Sample]:
@@ -36,29 +43,34 @@ def _input_size(shape: np.ndarray, long_side: int) -> tuple[int, int]:
     return int(height), int(width)
 
 
-def _shape_and_colour(sample: Sample) -> tuple[tuple[int, ...], bool]:
+def _shape_and_colour(sample: Sample, sensor: Sensor) -> tuple[tuple[int, ...], bool]:
     with sample.naming_files():
-        image = eight_bit(sample.read(with_depth=False)[0])
+        image = eight_bit(sample.read(with_depth=False)[0], sensor.image_bits)
     # Gray saved as a colour JPEG has channels that differ by a count or two.
     return image.shape[:2], bool(np.ptp(image[::8, ::8, :3], axis=2).mean() > 2)
 
 
-def depth_spec(samples: list[Sample], size: tuple[int, int]) -> DepthSpec:
+def depth_spec(
+    samples: list[Sample], size: tuple[int, int], sensor: Sensor | None = None
+) -> DepthSpec:
+    sensor = sensor or SensorSurvey(readable_pairs(spread(samples, _SURVEYED // 4))).sensor
+
     def measure(sample: Sample) -> tuple:
         with sample.naming_files():
-            depth = sample.read(with_depth=True)[1]
-            assert depth is not None
+            stored = sample.read(with_depth=True)[1]
+            assert stored is not None
+            depth = as_depth(stored, sensor)
             relief = np.abs(level_depth(depth, size)[::2, ::2])
-        return depth_kind(depth), relief[relief > 0], depth_figures(as_depth(depth))
+        return depth_kind(stored), relief[relief > 1e-12], depth_figures(depth)
 
     kinds, reliefs, figures = zip(*ordered_map(measure, samples), strict=True)
-    if not (spread := np.concatenate(reliefs)).size:
+    if not (relief := np.concatenate(reliefs)).size:
         raise DmcepError(
             f"{samples[0].depth} and the other depth maps are flat or all holes. "
             "Export the raw depth, or remove the depth folder to train on images alone."
         )
-    usual = usual_depth([each for each in figures if each])
-    return DepthSpec(kinds[0], float(np.percentile(spread, _RANGE_PERCENTILE)), usual)
+    usual = None if sensor.depth_signed else usual_depth([each for each in figures if each])
+    return DepthSpec(kinds[0], float(np.percentile(relief, _RANGE_PERCENTILE)), usual)
 
 
 def usual_depth(figures: list[DepthFigures]) -> UsualDepth | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dmcep.core.images import read_pixels
-from dmcep.core.pixels import by_area, eight_bit, with_channels
+from dmcep.core.pixels import by_area, viewable, with_channels
 
 _THUMBNAIL, _CLOSER_LOOK = (16, 16), (192, 192)
 _ALIKE, _SAME = 2, 10
@@ -41,4 +41,4 @@ def twins(frames: Sequence[tuple[str, Path, Any]]) -> Iterator[tuple[int, int]]:
 
 
 def _closer(path: Path) -> np.ndarray:
-    return with_channels(by_area(eight_bit(read_pixels(path)), _CLOSER_LOOK), 1).astype(np.int16)
+    return with_channels(by_area(viewable(read_pixels(path)), _CLOSER_LOOK), 1).astype(np.int16)

@@ -1,6 +1,7 @@
 """Detects in image files, and draws what was found."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,16 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.images import encode, read_pixels
 from dmcep.core.parallel import ordered_map
 from dmcep.core.pictures import with_boxes
+from dmcep.core.pixels import eight_bit
+from dmcep.core.sensor import SensorSurvey
+from dmcep.core.spec import Sensor
 from dmcep.data.partners import images_in, paired
-from dmcep.data.sample import Sample
-from dmcep.runtime.pipeline import Pipeline, Prepared
+from dmcep.data.sample import Sample, spread
+from dmcep.runtime.pipeline import Pair, Pipeline, Prepared
 from dmcep.runtime.postprocess import Detections
 
 _WIDEST_JPEG = 65_500
+_SURVEYED_FRAMES = 8
 
 
 def find_samples(paths: Sequence[Path], depth: Path | None) -> list[Sample]:
@@ -31,12 +36,28 @@ def find_samples(paths: Sequence[Path], depth: Path | None) -> list[Sample]:
     )
 
 
-def detect_files(detector: Pipeline, samples: Iterable[Sample]) -> Iterator[Detections]:
-    """Each sample's detections in order, while later files are decoded."""
+def settle_sensor(
+    detector: Pipeline, samples: Sequence[Sample], stated: Sensor | None
+) -> dict[Path, Pair]:
+    """Make the detector read these files' values rightly. Returns the pairs that it has read."""
+    read = {}
+    if not detector.spec.instrument:
+        for sample in spread(samples, _SURVEYED_FRAMES):
+            with suppress(DmcepError):  # It is reported when its turn comes.
+                read[sample.image] = sample.read(detector.spec.depth is not None)
+        detector.spec = SensorSurvey(read.values(), stated).applied_to(detector.spec)
+    return read
+
+
+def detect_files(
+    detector: Pipeline, samples: Iterable[Sample], read: dict[Path, Pair] | None = None
+) -> Iterator[Detections]:
+    """Each sample's detections in order, while later files are decoded. Some may be `read`."""
 
     def load(sample: Sample) -> Prepared:
         with sample.naming_files():
-            return detector.prepare(sample.read(detector.spec.depth is not None))
+            pair = read.pop(sample.image, None) if read else None
+            return detector.prepare(pair or sample.read(detector.spec.depth is not None))
 
     return detector.stream_from(load, samples)
 
@@ -57,7 +78,11 @@ def to_json(sample: Sample, found: Detections, names: Sequence[str]) -> dict[str
 
 
 def write_pictures(
-    folder: Path, samples: Sequence[Sample], found: Sequence[Detections], names: Sequence[str]
+    folder: Path,
+    samples: Sequence[Sample],
+    found: Sequence[Detections],
+    names: Sequence[str],
+    image_bits: int | None = None,
 ) -> None:
     """One JPEG for each sample, named after it. Images that share a stem are numbered."""
     numbered = len({sample.image.stem for sample in samples}) < len(samples)
@@ -65,7 +90,8 @@ def write_pictures(
     def write(index: int) -> None:
         image, each = samples[index].image, found[index]
         captions = [f"{names[k]} {x:.2f}" for k, x in zip(each.classes, each.scores, strict=True)]
-        picture = with_boxes(read_pixels(image), each.boxes, each.classes, captions)
+        pixels = eight_bit(read_pixels(image), image_bits)
+        picture = with_boxes(pixels, each.boxes, each.classes, captions)
         suffix = ".jpg" if max(picture.shape) <= _WIDEST_JPEG else ".png"
         name = f"{f'{index}-' * numbered}{image.stem}{suffix}"
         (folder / name).write_bytes(encode(picture, suffix))

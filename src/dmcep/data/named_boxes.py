@@ -1,0 +1,145 @@
+"""Labels that name each box's class and give its corners in pixels: Pascal VOC and LabelMe."""
+
+import codecs
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from dmcep.core.config import LARGEST_JSON_MB, decoded_text
+from dmcep.core.errors import DmcepError
+from dmcep.core.files import read_limited
+from dmcep.core.images import read_header, read_pixels
+from dmcep.core.orientation import is_sideways
+
+LARGEST_LABELS_MB = 4
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+"""What JSON of another structure raises while it is taken apart."""
+NamedBox = tuple[str, float, float, float, float]
+Size = tuple[float, float]
+_DECLARATION = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
+
+
+@dataclass(frozen=True)
+class NamedBoxes:
+    """A frame's objects, each as its class's name and its corners in fractions."""
+
+    source: Path
+    rows: tuple[NamedBox, ...]
+    size: Size = (1, 1)
+    """The image's width and height, of which they are fractions."""
+    crowd: tuple[NamedBox, ...] = ()
+
+    def check_view(self, image: Path | None) -> None:
+        """Raise if the boxes may have been drawn on the image as it is stored, not upright."""
+        width, height = self.size
+        header = read_header(image) if image and self.rows and width != height else None
+        if not header or not is_sideways(header.orientation):
+            return
+        if (width - height) * (header.size[0] - header.size[1]) < 0:
+            raise DmcepError(
+                f"{self.source} gives {image} a size of {width:g}x{height:g}, but its EXIF "
+                f"orientation turns it to {header.size[0]}x{header.size[1]}, so the boxes may "
+                "belong to either view. Correct the size if they were drawn upright, and "
+                "otherwise remove the image's orientation tag."
+            )
+
+
+def read_named(path: Path, image: Path | None) -> NamedBoxes:
+    """One frame's VOC or LabelMe file."""
+    return _read_voc(path, image) if path.suffix.lower() == ".xml" else _read_labelme(path, image)
+
+
+def is_labelme(path: Path) -> bool:
+    with path.open("rb") as file:  # The picture itself may follow, as megabytes of text.
+        return b'"shapes"' in file.read(2**16) or b'"shapes"' in read_limited(path, LARGEST_JSON_MB)
+
+
+def load_json(path: Path) -> Any:
+    content = read_limited(path, LARGEST_JSON_MB)
+    try:
+        return json.loads(content)
+    except UnicodeDecodeError:
+        return json.loads(decoded_text(content, path))  # This raises, and names the line.
+
+
+def size_or_images(stated: Sequence[Any], image: Path | None) -> Size:
+    """Some tools write a size of 0x0, or none. The image then tells it."""
+    width, height = (float(each or 0) for each in stated)
+    if (width and height) or image is None:
+        return width, height
+    header = read_header(image)
+    width, height = header.size if header else read_pixels(image).shape[1::-1]
+    return width, height
+
+
+def named_box(name: str, corners: Sequence[float], size: Size, where: str) -> NamedBox:
+    (x1, y1, x2, y2), (width, height) = map(float, corners), size
+    inside = 0 < (x1 + x2) / 2 < width and 0 < (y1 + y2) / 2 < height
+    # Fractions written in place of pixels would make every box a dot in the corner.
+    if not (inside and x2 > x1 and y2 > y1 and max(x2, y2) > 1):
+        raise DmcepError(
+            f"{where}: the box from {x1:g}, {y1:g} to {x2:g}, {y2:g} is empty or outside its "
+            f"image of {width:g}x{height:g}. Correct the box, in pixels, or the image's size."
+        )
+    return name, x1 / width, y1 / height, x2 / width, y2 / height
+
+
+def _read_voc(path: Path, image: Path | None) -> NamedBoxes:
+    try:
+        root = ElementTree.fromstring(_xml_text(read_limited(path, LARGEST_LABELS_MB), path))
+        if root.tag != "annotation":
+            raise ValueError(f"it begins with <{root.tag}>")
+        size = size_or_images([root.findtext(f"size/{x}") for x in ("width", "height")], image)
+        rows = [
+            named_box(
+                each.findtext("name", "").strip(),
+                [float(each.findtext(f"bndbox/{x}", "")) for x in ("xmin", "ymin", "xmax", "ymax")],
+                size,
+                f"{path}, object {number}",
+            )
+            for number, each in enumerate(root.findall("object"), 1)
+        ]
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise DmcepError(
+            f"{path} is broken or is not Pascal VOC ({error}). It needs an <annotation>, with a "
+            "<bndbox> for each object."
+        ) from error
+    return NamedBoxes(path, tuple(rows), size)
+
+
+def _xml_text(content: bytes, path: Path) -> str:
+    """Python's XML parser knows no multi-byte encoding, such as GBK, so it is given text."""
+    declared = _DECLARATION.match(content)
+    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = declared[1].decode() if declared else "UTF-16" if marked else "UTF-8"
+    return decoded_text(content, path, encoding)
+
+
+def _read_labelme(path: Path, image: Path | None) -> NamedBoxes:
+    try:
+        content = load_json(path)
+        size = size_or_images([content.get("imageWidth"), content.get("imageHeight")], image)
+        rows = [
+            named_box(str(shape["label"]).strip(), _bounds(shape), size, f"{path}, shape {number}")
+            for number, shape in enumerate(content["shapes"], 1)
+            if shape.get("shape_type") not in ("point", "points")  # They are keypoints.
+        ]
+    except MALFORMED as error:
+        raise DmcepError(
+            f"{path} is broken or is not LabelMe JSON ({error!r:.100}). Save it again."
+        ) from error
+    return NamedBoxes(path, tuple(rows), size)
+
+
+def _bounds(shape: dict[str, Any]) -> list[float]:
+    points = np.array(shape["points"], float).reshape(-1, 2)
+    if shape.get("shape_type") == "circle":  # Its centre, and a point on its edge.
+        points = points[0] + math.dist(*points) * np.array([[-1], [1]])
+    return [*points.min(0), *points.max(0)]

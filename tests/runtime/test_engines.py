@@ -1,6 +1,7 @@
 """Our handling of engines, on the stand-ins."""
 
 import gc
+import sys
 
 import numpy as np
 import pytest
@@ -18,26 +19,29 @@ from dmcep.workflows.exporting import export_bundle
 
 
 def build(bundle, **settings):
-    plan, tested = build_engine(Bundle(bundle), BuildSettings(**settings))
-    assert tested
-    return plan
+    preferred = next(iter(Bundle(bundle).manifest.variants))
+    built = build_engine(Bundle(bundle), BuildSettings(**settings), preferred)
+    assert built.latencies_ms
+    return built.plan
 
 
-def test_the_cache_key_covers_graph_version_gpu_and_options(stand_in, fp32_bundle, int8_bundle):
-    plans = [build(int8_bundle), build(int8_bundle)]
+def test_the_cache_key_covers_graph_version_gpu_and_options(stand_in, fp32_bundle, lean_bundle):
+    plans = [build(lean_bundle), build(lean_bundle)]
     assert len(stand_in.builds) == 1
-    plans += [build(fp32_bundle), build(int8_bundle, optimization_level=5)]
+    plans += [build(fp32_bundle), build(lean_bundle, optimization_level=5)]
     stand_in.trt.__version__ = "11.4.1"
-    plans.append(build(int8_bundle))
+    plans.append(build(lean_bundle))
     stand_in.cuda.gpu_name = b"RTX 4090"
-    plans.append(build(int8_bundle))
-    assert len(set(plans)) == len(stand_in.builds) == 5
+    plans.append(build(lean_bundle))
+    stand_in.cuda.multiprocessors = 8  # As another power mode does.
+    plans.append(build(lean_bundle))
+    assert len(set(plans)) == len(stand_in.builds) == 6
 
 
-def test_a_start_uses_the_engine_that_was_built_and_plans_are_plain(stand_in, int8_bundle):
-    plan = build(int8_bundle, optimization_level=5)
-    assert plan.read_bytes() == Bundle(int8_bundle).graph("tensorrt")  # The builder's bytes alone.
-    assert Detector(int8_bundle).backend.plan == plan
+def test_a_start_uses_the_engine_that_was_built_and_plans_are_plain(stand_in, lean_bundle):
+    plan = build(lean_bundle, optimization_level=5)
+    assert plan.read_bytes() == Bundle(lean_bundle).graph("tensorrt")  # The builder's bytes alone.
+    assert Detector(lean_bundle).backend.plan == plan
     assert len(stand_in.builds) == 1
 
 
@@ -45,23 +49,23 @@ def test_a_start_uses_the_engine_that_was_built_and_plans_are_plain(stand_in, in
     ("flag", "flags"), [({"STRONGLY_TYPED": 1}, 2), ({"STRONGLY_TYPED": 0}, 1), ({}, 0)]
 )
 def test_the_network_is_strongly_typed_however_the_flag_is_numbered(
-    stand_in, int8_bundle, flag, flags
+    stand_in, lean_bundle, flag, flags
 ):
     stand_in.trt.NetworkDefinitionCreationFlag = type("Flags", (), flag)
-    build(int8_bundle)
+    build(lean_bundle)
     assert stand_in.builds[0][0].flags == flags
 
 
 @pytest.mark.parametrize("keep", [0, 1000])
-def test_a_torn_engine_is_rebuilt_with_the_timing_cache(stand_in, int8_bundle, keep):
-    plan = build(int8_bundle)
+def test_a_corrupt_engine_is_rebuilt_with_the_timing_cache(stand_in, lean_bundle, keep):
+    plan = build(lean_bundle)
     plan.write_bytes(plan.read_bytes()[:keep])
-    assert Detector(int8_bundle).backend.name == "tensorrt"
+    assert Detector(lean_bundle).backend.name == "tensorrt"
     assert stand_in.builds[1][1].timings.serialize() == b"++"
 
 
 @pytest.mark.parametrize("factor", [0.2, 40])
-def test_an_engine_with_corrupted_scales_is_refused(stand_in, int8_bundle, factor):
+def test_an_engine_with_corrupted_scales_is_refused(stand_in, lean_bundle, factor):
     def corrupt(graph):
         for tensor in graph.graph.initializer:
             if "/scale" in tensor.name and not tensor.dims:
@@ -70,10 +74,10 @@ def test_an_engine_with_corrupted_scales_is_refused(stand_in, int8_bundle, facto
 
     stand_in.miscompile = corrupt
     with pytest.raises(DmcepError, match="fails its self-test on tensorrt"):
-        build(int8_bundle)
+        build(lean_bundle)
     assert not list(cache_root().rglob("*.plan"))
     with pytest.raises(DmcepError, match="fails its self-test on tensorrt"):
-        Detector(int8_bundle)
+        Detector(lean_bundle, variant="int8-fp16")
 
 
 @pytest.mark.parametrize(
@@ -85,25 +89,25 @@ def test_an_engine_with_corrupted_scales_is_refused(stand_in, int8_bundle, facto
     ],
 )
 def test_a_failing_gpu_is_an_error_and_never_a_fallback(
-    stand_in, int8_bundle, function, status, remedy
+    stand_in, lean_bundle, function, status, remedy
 ):
     stand_in.cuda.failures[function] = status
     with pytest.raises(DmcepError, match=remedy):
-        Detector(int8_bundle, "tensorrt")
+        Detector(lean_bundle, "tensorrt")
 
 
-def test_a_foreign_engine_names_its_file(stand_in, int8_bundle):
+def test_a_foreign_engine_names_its_file(stand_in, lean_bundle):
     stand_in.loadable = False
     with pytest.raises(DmcepError, match=r"\.plan: it was built for another GPU"):
-        Detector(int8_bundle)
+        Detector(lean_bundle)
 
 
-def test_a_jetson_never_drops_to_its_cpu_unasked(stand_in, int8_bundle, monkeypatch):
+def test_a_jetson_never_drops_to_its_cpu_unasked(stand_in, lean_bundle, request):
     stand_in.cuda.failures["cudaGetDevice"] = "cudaErrorNoDevice"
-    assert Detector(int8_bundle).backend.name in loading.cpu_backends()
-    monkeypatch.setattr(loading, "this_board", lambda: "an Orin")
+    assert Detector(lean_bundle).backend.name in loading.cpu_backends()
+    request.getfixturevalue("jetson")
     with pytest.raises(DmcepError, match="No GPU"):
-        Detector(int8_bundle)
+        Detector(lean_bundle)
 
 
 def test_batches_keep_order_and_memory_is_allocated_once(stand_in, dataset, fp32_bundle, tmp_path):
@@ -148,9 +152,41 @@ def test_the_audit_reads_the_inspector_of_10_and_of_11(stand_in, int8_bundle, ke
     assert list(profile.reformats_ms.values()) == [8]
 
 
-def test_build_prints_the_self_test_and_the_audit(stand_in, cli, int8_bundle):
-    stand_in.layers = [{"Name": "neck.lateral3", "ms": 1}]
-    status, printed, _ = cli("build", int8_bundle)
-    assert status == 0
-    assert "passed the self-test" in printed
-    assert "Time by module" in printed
+def test_another_devices_timing_cache_is_replaced(stand_in, lean_bundle):
+    build(lean_bundle)
+    (timings,) = cache_root().rglob("timing.cache")
+    timings.write_bytes(b"another device")
+    build(lean_bundle, optimization_level=5)
+    assert timings.read_bytes() == stand_in.builds[1][1].timings.serialize() == b"+"
+
+
+def test_tensorrts_warnings_are_shown_and_its_chatter_is_not(stand_in, cli, lean_bundle, tmp_path):
+    stand_in.load_warning = "Using an engine plan file across different models of devices"
+    error = cli("switch", lean_bundle, "--models", tmp_path)[2]
+    assert stand_in.load_warning in error
+    assert "Loaded engine size" not in error
+
+
+@pytest.mark.parametrize("step", ["enqueue", "cudaStreamEndCapture", "cudaGraphInstantiate"])
+def test_an_engine_runs_where_no_cuda_graph_can_be_captured(stand_in, lean_bundle, dataset, step):
+    pair = dataset.samples("val")[0].read(with_depth=True)
+    expected = Detector(lean_bundle)(*pair)
+    stand_in.capturable = step != "enqueue"
+    stand_in.cuda.failures[step] = "cudaErrorStreamCaptureInvalidated"
+    stand_in.cuda.calls.clear()
+    found = Detector(lean_bundle)(*pair)
+    assert len(found)
+    np.testing.assert_array_equal(found.boxes, expected.boxes)
+    assert not stand_in.cuda.calls["cudaGraphLaunch"]
+
+
+@pytest.mark.parametrize("fault", ["tensorrt", "cuda.bindings.runtime", "driver"])
+def test_a_jetson_is_never_told_to_use_pip(stand_in, jetson, lean_bundle, monkeypatch, fault):
+    if fault == "driver":
+        stand_in.cuda.failures["cudaGetDevice"] = "cudaErrorInsufficientDriver"
+    else:
+        monkeypatch.setitem(sys.modules, fault, None)
+        monkeypatch.setitem(sys.modules, "tensorrt_rtx", None)
+    with pytest.raises(DmcepError, match=r"jetson/install\.sh") as refusal:
+        Detector(lean_bundle)
+    assert "pip" not in str(refusal.value)

@@ -1,5 +1,6 @@
 """TensorRT's own builder, for an Ampere and an Ada card. TensorRT for RTX needs no GPU for it."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +26,7 @@ pytest.importorskip("tensorrt_rtx", reason="TensorRT for RTX is not installed")
 
 @pytest.fixture(autouse=True)
 def _rtx_even_beside_tensorrt(monkeypatch):
-    monkeypatch.setattr(tensorrt_api, "_PACKAGES", ("tensorrt_rtx",))
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
     tensorrt_api.logger.cache_clear()
 
 
@@ -49,10 +50,10 @@ def calibrated(request, model, train_frames):
     return graph, calibrate(graph, frames)
 
 
-@pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_an_engine_builds(calibrated, precision):
+@pytest.mark.parametrize("variant", ["int8-fp16", "int8-fp32", "fp16"])
+def test_an_engine_builds(calibrated, variant):
     graph, ranges = calibrated
-    content = lower(graph, "tensorrt", precision, ranges).content
+    content = lower(graph, "tensorrt", variant[:4], ranges, variant == "int8-fp32").content
     plan = build_plan(content, BuildSettings(capabilities=(86, 89)))
     assert plan[1:4] == b"trt"
     assert len(plan) > len(content) / 4
@@ -64,11 +65,13 @@ def test_the_builder_refuses_the_cpu_graph(int8_bundle):
 
 
 @pytest.mark.skipif(not tensorrt_api.why_unusable(), reason="There is a GPU")
-def test_without_a_gpu_build_says_so(cli, int8_bundle):
-    status, _, error = cli("build", int8_bundle)
+def test_without_a_gpu_build_says_so(cli, lean_bundle, tmp_path):
+    status, _, error = cli("build", lean_bundle)
     assert status == 2
     assert "no GPU" in error
     config = Path(__file__).parents[2] / error.split("--config ")[-1].strip(".\n")
-    status, printed, _ = cli("build", int8_bundle, "--config", config)
+    status, printed, _ = cli("build", lean_bundle, "--config", config, "--out", tmp_path / "a.plan")
     assert status == 0
     assert "NOT self-tested" in printed
+    assert printed.split()[:3] == ["int8-fp16", "kept:", "built"]
+    assert (tmp_path / "a.plan").read_bytes()[1:4] == b"trt"

@@ -4,10 +4,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from dmcep.cli.options import BundlePath, Json
 from dmcep.cli.output import check_target, print_table, save_json
+from dmcep.core.errors import DmcepError
 
 if TYPE_CHECKING:
     from dmcep.runtime.profile import Profile
@@ -16,20 +17,37 @@ if TYPE_CHECKING:
 def build(
     bundle: BundlePath,
     config: Annotated[Path | None, Option(help="Build settings; see the export folder.")] = None,
+    variant: Annotated[
+        str | None, Option(help="Build only this one: int8-fp16, int8-fp32, fp16 or fp32.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="Also write the engine's plan to this file.")] = None,
 ) -> None:
-    """Build, self-test and audit the TensorRT engine for this machine."""
+    """Build, self-test and time each TensorRT variant, and keep the fastest that passes."""
     from dmcep.core.config import load_settings
+    from dmcep.core.files import write_atomic
     from dmcep.runtime.bundle import Bundle
     from dmcep.runtime.engine_build import BuildSettings
     from dmcep.runtime.profiling import profile_bundle
     from dmcep.workflows.building import build_engine
 
+    if out and out.exists() and (out.is_dir() or out.suffix not in (".plan", ".engine", ".trt")):
+        raise DmcepError(f"{out} exists and is not a .plan file. Choose another --out.")
     opened = Bundle(bundle)
-    plan, tested = build_engine(opened, load_settings(BuildSettings, config))
-    print(f"Built {plan}")
-    print("It passed the self-test." if tested else "It was NOT self-tested: there is no GPU here.")
-    if tested:
-        _print_profile(profile_bundle(opened, "tensorrt"))
+    built = build_engine(opened, load_settings(BuildSettings, config), variant)
+    for name in opened.manifest.variants:
+        outcome = "built" if name == built.variant else "not tried"
+        if name in built.failures:
+            outcome = f"FAILED. {built.failures[name]}"
+        elif name in built.latencies_ms:
+            outcome = f"passed the self-test, {built.latencies_ms[name]:.3f} ms per call"
+        print(f"{name:10} {'kept: ' * (name == built.variant)}{outcome}")
+    if out:
+        write_atomic(out, built.plan.read_bytes())
+    print(f"Built {out or built.plan}, the variant {built.variant}")
+    if built.latencies_ms:
+        _print_profile(profile_bundle(opened, "tensorrt", built.variant))
+    else:
+        print("It was NOT self-tested or timed: there is no GPU here.")
 
 
 def profile(
@@ -51,7 +69,11 @@ def doctor(
     bundle: Annotated[Path | None, Argument(help="A bundle to self-test on each backend.")] = None,
     json: Json = None,
 ) -> None:
-    """Show what this machine has, and what to install or change."""
+    """Show what this machine has, and what to install or change.
+
+    Exits with 1 if OpenCV is too old, if a Jetson cannot use its GPU, or if the bundle fails on
+    the backend that `run` would use.
+    """
     from dmcep.workflows.doctor import examine
 
     check_target(json)
@@ -59,6 +81,9 @@ def doctor(
     for check in checks:
         print(f"{check.name:15} {'ok' if check.works else 'NO':3} {check.detail}")
     save_json(json, [asdict(check) for check in checks])
+    if failed := [check.name for check in checks if check.required and not check.works]:
+        print(f"This machine is not ready. See above: {', '.join(failed)}.")
+        raise Exit(1)
 
 
 def _print_profile(measured: "Profile") -> None:
@@ -68,7 +93,8 @@ def _print_profile(measured: "Profile") -> None:
     rows: list[tuple[str, ...]] = [
         (name, f"{ms:.3f}", f"{ms / total_ms:.0%}") for name, ms in measured.modules_ms.items()
     ]
-    print(f"{measured.precision.upper()} on {measured.backend} ({measured.device})")
+    precision = (measured.variant or measured.precision).upper()
+    print(f"{precision} on {measured.backend} ({measured.device})")
     print_table(Table("Time by module", ("module", "ms", "share"), rows))
     reformats = measured.reformats_ms
     print(f"Reformats: {len(reformats)}, taking {sum(reformats.values()):.3f} ms")

@@ -6,13 +6,13 @@ import torch
 from dmcep.core.preprocess import Feed
 from dmcep.model.fold import folded
 from dmcep.model.network import Decoded, Dmcep
+from dmcep.runtime.backend import Backend
 from dmcep.runtime.pipeline import Pipeline
 
 
-class TorchBackend:
+class TorchBackend(Backend):
     name = "torch"
     batch = 8
-    lanes = 1
 
     def __init__(self, model: Dmcep) -> None:
         self._model = Decoded(folded(model)).eval()

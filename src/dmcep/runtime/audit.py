@@ -10,7 +10,6 @@ from statistics import median
 from typing import Any
 
 from dmcep.core.preprocess import Feed
-from dmcep.runtime.onnxruntime_backend import open_session
 from dmcep.runtime.openvino_backend import OpenVinoBackend
 from dmcep.runtime.profile import IMPORTED, MODULES, module_of
 from dmcep.runtime.tensorrt_api import tensorrt
@@ -65,6 +64,8 @@ def _engine_layer(layer: dict[str, Any], ms: float) -> RunLayer:
 
 def onnxruntime_layers(graph: bytes, feed: Feed) -> list[RunLayer]:
     """From ONNX Runtime's profiler."""
+    from dmcep.runtime.onnxruntime_backend import open_session
+
     with tempfile.TemporaryDirectory() as folder:
         session = open_session(graph, diagnostics=Path(folder))
         for _ in range(_RUNS):

@@ -19,7 +19,7 @@ def stored(path: Path) -> bytes | None:
     content, digest = path.read_bytes(), _digest_of(path)
     if digest.exists() and digest.read_bytes() == sha256(content).encode():
         return content
-    log.warning("%s is torn or was built elsewhere. Building it again.", path)
+    log.warning("%s is corrupt or was built elsewhere. Building it again.", path)
     return None
 
 
@@ -30,8 +30,12 @@ def store(path: Path, content: bytes) -> None:
 
 def keep_newest(folder: Path, pattern: str, count: int) -> None:
     for path in sorted(folder.glob(pattern), key=lambda each: each.stat().st_mtime)[:-count]:
-        path.unlink()
-        _digest_of(path).unlink(missing_ok=True)
+        discard(path)
+
+
+def discard(path: Path) -> None:
+    for each in path, _digest_of(path):
+        each.unlink(missing_ok=True)
 
 
 def _digest_of(path: Path) -> Path:

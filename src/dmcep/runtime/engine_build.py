@@ -45,17 +45,22 @@ def build_plan(graph: bytes, settings: BuildSettings, timing_cache: Path | None 
     if trt.__name__ == "tensorrt_rtx":  # It times no kernels while it builds.
         timing_cache = None
     if timing_cache:
-        timings = config.create_timing_cache(_read(timing_cache)) or config.create_timing_cache(b"")
-        config.set_timing_cache(timings, False)
+        timings = config.create_timing_cache(_read(timing_cache))
+        # TensorRT refuses a corrupt cache, and one from another device.
+        if timings is None or not config.set_timing_cache(timings, False):
+            timings = config.create_timing_cache(b"")
+            config.set_timing_cache(timings, False)
 
+    logger().errors.clear()
     plan = builder.build_serialized_network(network, config)
     if plan is None:
+        reason = " ".join(logger().errors) or "it gave no reason"
         raise DmcepError(
-            f"TensorRT could not build the engine, during {monitor.phase!r}; its reason is above. "
+            f"TensorRT could not build the engine, during {monitor.phase!r} ({reason}). "
             "If that is memory, stop other GPU programs or change `workspace_mb`."
         )
     if timing_cache:
-        write_atomic(timing_cache, bytes(config.get_timing_cache().serialize()))
+        write_atomic(timing_cache, bytes(timings.serialize()))
     return bytes(plan)
 
 

@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from dmcep.core.preprocess import Feed
+from dmcep.runtime.backend import Backend
 
 Run = Callable[[Feed], tuple[np.ndarray, np.ndarray]]
 
 
-class Lanes:
+class Lanes(Backend):
     """Hands each call to a runner that is free. Each runner owns a stream and its buffers."""
 
     def __init__(self, make_runner: Callable[[], Run], lanes: int = 2) -> None:

@@ -3,6 +3,7 @@
 import importlib.util
 import math
 import sys
+from functools import partial
 
 from dmcep.core.errors import DmcepError, WrongOutputError
 from dmcep.core.machine import cpu_description
@@ -13,11 +14,10 @@ from dmcep.runtime.backend import Backend
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.cuda import current_gpu
 from dmcep.runtime.engine_build import BuildSettings
-from dmcep.runtime.engine_cache import EngineCache
-from dmcep.runtime.onnxruntime_backend import OnnxRuntimeBackend
+from dmcep.runtime.engine_cache import cached_plan
+from dmcep.runtime.engine_variants import open_chosen
 from dmcep.runtime.openvino_backend import OpenVinoBackend
 from dmcep.runtime.selftest import disagreement
-from dmcep.runtime.simulation import rounding_properly
 from dmcep.runtime.tensorrt_api import why_unusable
 from dmcep.runtime.tensorrt_backend import TensorRtBackend
 
@@ -72,10 +72,13 @@ def graph_backend(
     """
     lanes = min(threads or core_count(), MOST_WORKERS) if throughput else 1
     if name == "tensorrt":
-        cache = EngineCache(graph, current_gpu().name)
-        return TensorRtBackend(cache.plan(settings or cache.chosen_settings()))
+        return TensorRtBackend(cached_plan(graph, settings or BuildSettings()))
     if name == "openvino":
         return OpenVinoBackend(graph, threads, lanes, cached=cached)
+    # Only now: on an Orin with cores offline, importing ONNX Runtime can abort the process.
+    from dmcep.runtime.onnxruntime_backend import OnnxRuntimeBackend
+    from dmcep.runtime.simulation import rounding_properly
+
     graph = rounding_properly(graph) if name == SIMULATED else graph
     backend = OnnxRuntimeBackend(graph, threads, lanes, integer_kernels=name != SIMULATED)
     backend.name = name
@@ -86,15 +89,30 @@ def open_backend(
     bundle: Bundle,
     name: str,
     threads: int | None = None,
+    throughput: bool = False,
+    variant: str | None = None,
+) -> Backend:
+    """One of the bundle's graphs on the backend `name`, once it has passed the self-test.
+
+    The result's `graph_key` says which graph that is.
+    """
+    graph_key(bundle, name, variant)
+    opener = partial(open_variant, bundle, name, threads=threads, throughput=throughput)
+    return open_chosen(bundle, variant, opener) if name == "tensorrt" else opener(variant)
+
+
+def open_variant(
+    bundle: Bundle,
+    name: str,
+    variant: str | None,
     settings: BuildSettings | None = None,
+    threads: int | None = None,
     throughput: bool = False,
 ) -> Backend:
-    """The bundle's graph on the backend `name`, once it has passed the self-test."""
-    if name not in GRAPH_OF:
-        raise DmcepError(f"A bundle does not run on {name!r}. Use one of: {', '.join(GRAPH_OF)}.")
-    target = GRAPH_OF[name]
-    backend = graph_backend(bundle.graph(target), name, threads, settings, throughput, cached=True)
-    entry = bundle.manifest.graphs[target]
+    key = graph_key(bundle, name, variant)
+    backend = graph_backend(bundle.graph(key), name, threads, settings, throughput, cached=True)
+    entry = bundle.manifest.graphs[key]
+    backend.graph_key, backend.variant = key, None if key == "cpu" else entry.variant
     expected = entry.expected_on.get(name, entry.expected)
     if problem := disagreement(backend, bundle.selftest_frames(), expected):
         raise WrongOutputError(
@@ -102,3 +120,19 @@ def open_backend(
             "Use another --backend, or export the bundle again with --precision fp16."
         )
     return backend
+
+
+def graph_key(bundle: Bundle, name: str, variant: str | None) -> str:
+    """The key of `variant` among the bundle's graphs, or else of the one that `name` prefers."""
+    if name not in GRAPH_OF:
+        raise DmcepError(f"A bundle does not run on {name!r}. Use one of: {', '.join(GRAPH_OF)}.")
+    if variant is None:
+        return GRAPH_OF[name]
+    if GRAPH_OF[name] == "cpu":
+        raise DmcepError(f"Variants are TensorRT graphs, which {name} does not run. Give none.")
+    keys = {str(each): key for each, key in bundle.manifest.variants.items()}
+    if variant not in keys:
+        raise DmcepError(
+            f"{bundle.folder} has no variant {variant!r}. Use one of: {', '.join(keys)}."
+        )
+    return keys[variant]

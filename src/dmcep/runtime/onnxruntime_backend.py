@@ -7,6 +7,7 @@ import onnxruntime
 
 from dmcep.core.parallel import core_count
 from dmcep.core.preprocess import Feed
+from dmcep.runtime.backend import Backend
 
 
 def open_session(
@@ -38,7 +39,7 @@ def open_session(
     )
 
 
-class OnnxRuntimeBackend:
+class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
 
     def __init__(

@@ -27,6 +27,7 @@ class Profile:
     """Convolutions that the graph marks INT8, and that ran in float."""
     reformats_ms: dict[str, float]
     """Layers that only convert a layout or a type. `modules_ms` includes their time."""
+    variant: str | None = None
 
 
 def module_of(layer: str) -> str:

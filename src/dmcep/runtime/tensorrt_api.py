@@ -3,10 +3,12 @@
 import functools
 import importlib
 import importlib.util
+from collections import deque
 from typing import Any
 
 from dmcep.core.errors import DmcepError
-from dmcep.runtime.cuda import current_gpu
+from dmcep.core.progress import log
+from dmcep.runtime.cuda import current_gpu, remedy
 
 _PACKAGES = ("tensorrt", "tensorrt_rtx")
 
@@ -22,17 +24,27 @@ def tensorrt() -> Any:
                     "JetPack 6.1 brings."
                 )
             return module
-    raise DmcepError(
-        'TensorRT is not installed. In the dmcep folder, run: pip install ".[tensorrt]". '
-        "On a Jetson, make the environment with --system-site-packages to use JetPack's."
-    )
+    raise DmcepError(f"TensorRT is not installed. {remedy('absent')}")
 
 
 @functools.cache
 def logger() -> Any:
     """TensorRT keeps the first logger that it is given, so there is one for the process."""
     trt = tensorrt()
-    return trt.Logger(trt.Logger.ERROR)
+
+    class Logger(trt.ILogger):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: deque[str] = deque(maxlen=2)
+
+        def log(self, severity: Any, message: str) -> None:
+            # That an engine was built on another device is only a warning to TensorRT.
+            if int(severity) <= int(trt.ILogger.WARNING):
+                log.warning("TensorRT: %s", message)
+            if int(severity) <= int(trt.ILogger.ERROR):
+                self.errors.append(" ".join(message.split()))
+
+    return Logger()
 
 
 def why_unusable() -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.preprocess import Feed
+from dmcep.core.progress import log
 from dmcep.runtime import cuda
 from dmcep.runtime.lanes import Lanes
 from dmcep.runtime.tensorrt_api import logger, tensorrt
@@ -53,13 +54,22 @@ class Lane:
             self._allocate(name, shape, np.dtype(trt.nptype(engine.get_tensor_dtype(name))))
             if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
                 self._inputs.append(name)
-        self._graph = self._capture()
+        self.run_uncaptured()  # TensorRT sets itself up on the first run, which cannot be captured.
+        try:
+            self._graph = self._capture()
+        except DmcepError as error:
+            log.warning("Running without a CUDA graph, which is slower. Capture failed: %s", error)
+            cuda.runtime().cudaGetLastError()  # Or TensorRT's next call would report that error.
+            self._graph = None
 
     def run(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
         count = len(feed["image"])
         for name in self._inputs:
             self._host[name][:count] = feed[name]
-        cuda.call("cudaGraphLaunch", self._graph, self._stream)
+        if self._graph is None:
+            self._enqueue()
+        else:
+            cuda.call("cudaGraphLaunch", self._graph, self._stream)
         cuda.call("cudaStreamSynchronize", self._stream)
         return self._host["boxes"][:count].copy(), self._host["scores"][:count].copy()
 
@@ -79,11 +89,12 @@ class Lane:
         self.context.set_tensor_address(name, self._device[name])
 
     def _capture(self) -> Any:
-        self.run_uncaptured()  # TensorRT sets itself up on the first run, which cannot be captured.
         mode = cuda.runtime().cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
         cuda.call("cudaStreamBeginCapture", self._stream, mode)
-        self._enqueue()
-        graph = self._own("cudaGraphDestroy", "cudaStreamEndCapture", self._stream)
+        try:
+            self._enqueue()
+        finally:  # A stream that is left capturing runs nothing.
+            graph = self._own("cudaGraphDestroy", "cudaStreamEndCapture", self._stream)
         return self._own("cudaGraphExecDestroy", "cudaGraphInstantiate", graph, 0)
 
     def _enqueue(self) -> None:

@@ -1,33 +1,74 @@
-"""Builds a bundle's engine, and proves it on this machine where there is a GPU to prove it on."""
+"""Builds a bundle's TensorRT variants, and keeps the fastest that passes its self-test here."""
 
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from dmcep.benchmarks.timing import time_interleaved
 from dmcep.core.errors import DmcepError
+from dmcep.core.preprocess import to_feed
+from dmcep.core.progress import log
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.cuda import current_gpu
+from dmcep.runtime.cache import discard
 from dmcep.runtime.engine_build import BuildSettings
-from dmcep.runtime.engine_cache import EngineCache
-from dmcep.runtime.loading import open_backend
+from dmcep.runtime.engine_cache import (
+    Choice,
+    cached_plan,
+    platform_key,
+    read_choice,
+    write_choice,
+)
+from dmcep.runtime.engine_variants import no_variant_works
+from dmcep.runtime.loading import graph_key, open_variant
 from dmcep.runtime.tensorrt_api import tensorrt, why_unusable
 
+_TIMING_S = 1.0
 
-def build_engine(bundle: Bundle, settings: BuildSettings) -> tuple[Path, bool]:
-    """The plan's file, and whether it was run and passed the self-test."""
-    graph, trt = bundle.graph("tensorrt"), tensorrt()
-    if problem := why_unusable():
-        if settings.capabilities:
-            gpus = "-".join(f"sm{capability}" for capability in settings.capabilities)
-            return EngineCache(graph, gpus).plan(settings), False
+
+@dataclass(frozen=True)
+class Build:
+    variant: str
+    plan: Path
+    latencies_ms: dict[str, float]
+    """Per call, of each variant that passed its self-test. Empty where there is no GPU."""
+    failures: dict[str, DmcepError]
+
+
+def build_engine(bundle: Bundle, settings: BuildSettings, pinned: str | None = None) -> Build:
+    """Without a GPU nothing can be tested or timed, and the first variant that builds is taken."""
+    names = [pinned] if pinned else bundle.manifest.variants
+    graphs = {name: bundle.graph(graph_key(bundle, "tensorrt", name)) for name in names}
+    trt, no_gpu = tensorrt(), why_unusable()
+    if no_gpu and not settings.capabilities:
         ahead = " To build for RTX cards without one, add --config export/rtx-ahead.yaml."
-        raise DmcepError(
-            f"There is no GPU to build for. {problem}{ahead * ('rtx' in trt.__name__)}"
-        )
-    cache = EngineCache(graph, current_gpu().name)
-    plan = cache.plan(settings)
-    try:
-        open_backend(bundle, "tensorrt", settings=settings)
-    except DmcepError:
-        plan.unlink()
-        raise
-    cache.choose(settings)
-    return plan, True
+        raise DmcepError(f"There is no GPU to build for. {no_gpu}{ahead * ('rtx' in trt.__name__)}")
+    plans, passed, failures = {}, {}, {}
+    for name, graph in graphs.items():
+        log.info("Building the variant %s", name)
+        try:
+            plans[name] = cached_plan(graph, settings)
+            if no_gpu:
+                return Build(name, plans[name], {}, failures)
+            passed[name] = open_variant(bundle, "tensorrt", name, settings)
+        except DmcepError as error:
+            failures[name] = error
+            if name in plans:
+                discard(plans[name])
+    if not passed:
+        raise no_variant_works(bundle, failures)
+    feed = to_feed(bundle.selftest_frames()[:1])
+    timed = time_interleaved({name: partial(passed[name], feed) for name in passed}, _TIMING_S)
+    fastest = min(timed, key=lambda name: timed[name].p50_ms)
+    choice = Choice(fastest, settings, "user" if pinned else "timing", platform_key(settings))
+    write_choice(bundle, choice)
+    return Build(fastest, plans[fastest], {name: timed[name].p50_ms for name in timed}, failures)
+
+
+def ensure_built(bundle: Bundle, settings: BuildSettings | None) -> None:
+    """Build, unless an earlier build stands and there are no new `settings`. A pin is kept."""
+    choice = read_choice(bundle)
+    if settings or choice.by == "start":
+        pinned = choice.variant if choice.by == "user" else None
+        build = build_engine(bundle, settings or choice.settings, pinned)
+        for name, failure in build.failures.items():
+            log.warning("The variant %s failed: %s", name, failure)

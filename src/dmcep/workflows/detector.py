@@ -6,7 +6,7 @@ from pathlib import Path
 from dmcep.core.errors import DmcepError, require_workstation
 from dmcep.core.instrument import Instrument, load_instrument
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.loading import GRAPH_OF, default_backend, open_backend
+from dmcep.runtime.loading import default_backend, open_backend
 from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
 
 
@@ -15,7 +15,8 @@ class Detector(Pipeline):
 
     `confidence` takes the place of the bundle's per-class thresholds. `instrument` is the profile
     of B-scans in other colours than the model was trained on. With `throughput`, a CPU works on
-    one frame for each core, which suits `stream` and calls from several threads.
+    one frame for each core, which suits `stream` and calls from several threads. `variant` names
+    one of the bundle's TensorRT graphs, in place of the one that `dmcep build` chose.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class Detector(Pipeline):
         *,
         instrument: Instrument | str | os.PathLike[str] | None = None,
         throughput: bool = False,
+        variant: str | None = None,
     ) -> None:
         path = Path(model)
         if confidence is not None and not 0 < confidence <= 1:
@@ -40,10 +42,12 @@ class Detector(Pipeline):
         if path.is_dir():
             bundle = Bundle(path)
             name, manifest = backend or default_backend(bundle), bundle.manifest
-            opened = open_backend(bundle, name, threads, throughput=throughput)
-            thresholds = confidence or manifest.graphs[GRAPH_OF[name]].thresholds
+            opened = open_backend(bundle, name, threads, throughput, variant)
+            thresholds = confidence or manifest.graphs[str(opened.graph_key)].thresholds
             super().__init__(opened, manifest.names, manifest.input.reading(instrument), thresholds)
             return
+        if variant is not None:
+            raise DmcepError(f"{path} is a checkpoint, and only bundles have variants. Give none.")
         require_workstation()
         from dmcep.model.checkpoint import load_checkpoint
         from dmcep.model.loading import open_torch_backend

@@ -7,7 +7,7 @@ from dmcep.core.files import link_atomic, staged_folder, write_atomic
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.engine_build import BuildSettings
 from dmcep.runtime.loading import default_backend, open_backend
-from dmcep.workflows.building import build_engine
+from dmcep.workflows.building import ensure_built
 
 CURRENT, PREVIOUS = "current", "previous"
 
@@ -23,9 +23,9 @@ def switch(
         raise DmcepError(f"{models} has no previous bundle to go back to. Switch to one by path.")
     bundle = Bundle(new or (models / PREVIOUS).resolve())
     name = backend or default_backend(bundle)
-    if name == "tensorrt" and settings:
-        build_engine(bundle, settings)
-    open_backend(bundle, name)
+    if name == "tensorrt":
+        ensure_built(bundle, settings)
+    label = open_backend(bundle, name).label
     home = models / bundle.digest[:12]
     contents = bundle.contents()
     # A copy that is whole stays: while it was being replaced, `current` might point at nothing.
@@ -37,4 +37,4 @@ def switch(
     if current.exists() and current.resolve() != home.resolve():
         link_atomic(models / PREVIOUS, current.readlink())
     link_atomic(current, Path(home.name))
-    return home, name
+    return home, label

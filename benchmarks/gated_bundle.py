@@ -10,11 +10,11 @@ from pathlib import Path
 
 import typer
 
-from dmcep.compress.branches import BranchPruner, Cut
-from dmcep.compress.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
-from dmcep.compress.levels import without_deepest_level
-from dmcep.compress.slim import with_constant_weights
+from dmcep.compress.passes.channels import with_fewer_channels
+from dmcep.compress.passes.fusion_weights import with_constant_weights
+from dmcep.compress.passes.levels import without_deepest_level
+from dmcep.compress.passes.smcfa import BranchPruner, Cut
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth.write import write_track_set

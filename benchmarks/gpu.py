@@ -23,12 +23,12 @@ from dmcep.benchmarks.evaluate import evaluate
 from dmcep.benchmarks.tables import change, percent
 from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
-from dmcep.compress.branches import BranchPruner, Cut
-from dmcep.compress.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.passes.channels import with_fewer_channels
+from dmcep.compress.passes.distill import fine_tuned, with_relu
+from dmcep.compress.passes.fusion_weights import with_constant_weights
+from dmcep.compress.passes.smcfa import BranchPruner, Cut
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.compress.recover import recovered, with_relu
-from dmcep.compress.slim import with_constant_weights
 from dmcep.core.files import write_json
 from dmcep.core.parallel import ordered_map
 from dmcep.core.preprocess import Feed, to_feed
@@ -109,7 +109,7 @@ def prepare_models(
         save_checkpoint(with_relu(thin), cut)
     schedule = replace(CompressRecipe().recovery, epochs=5 * epochs, crop=crop)
     student, state = load_checkpoint(cut).to(device), out / "recovery.safetensors"
-    return dataset, original, recovered(student, folded(original), frames, schedule, state), frames
+    return dataset, original, fine_tuned(student, folded(original), frames, schedule, state), frames
 
 
 def contenders(

@@ -23,8 +23,8 @@ from dmcep.benchmarks.tables import change, percent
 from dmcep.benchmarks.thresholds import with_chosen_thresholds
 from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
+from dmcep.compress.passes.distill import fine_tuned
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.compress.recover import recovered
 from dmcep.core.files import write_json
 from dmcep.core.machine import cpu_description
 from dmcep.core.preprocess import Feed, to_feed
@@ -166,7 +166,7 @@ def best(pipelines: dict[str, Pipeline], val: FrameSet, feed: Feed) -> str:
 def trained(model: Dmcep, frames: FrameSet, schedule: Schedule, folder: Path) -> Dmcep:
     if not (result := folder / "model.safetensors").exists():
         save_checkpoint(
-            recovered(model, None, frames, schedule, folder / "resume.safetensors"), result
+            fine_tuned(model, None, frames, schedule, folder / "resume.safetensors"), result
         )
     return load_checkpoint(result)
 

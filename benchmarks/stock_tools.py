@@ -12,7 +12,7 @@ import onnx
 import torch
 import torch_pruning
 
-from dmcep.compress.surgery import has_fixed_outputs, traced_forward, tracing_inputs
+from dmcep.compress.ops.surgery import has_fixed_outputs, traced_forward, tracing_inputs
 from dmcep.core.preprocess import Feed
 from dmcep.export.layers import LayerGraph
 from dmcep.export.trace import trace

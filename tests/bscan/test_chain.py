@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dmcep import Detector
-from dmcep.compress.channels import with_fewer_channels
+from dmcep.compress.passes.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth import bscan, reflectors

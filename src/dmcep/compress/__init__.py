@@ -1,1 +1,1 @@
-"""The compression steps, and the ladder that runs them."""
+"""The compression passes, and the search that runs them."""

@@ -10,7 +10,7 @@ from dmcep.data.augment import Augmentation
 from dmcep.export.calibration import CALIBRATION_FRAMES
 from dmcep.train.recipe import Schedule
 
-_VIEWS = Augmentation(degraded=0.08)
+_AUGMENTATION = Augmentation(degraded=0.08)
 
 
 @dataclass(frozen=True)
@@ -19,27 +19,27 @@ class CompressRecipe:
     target: Target | None = None
     """None means tensorrt where there is a GPU, and otherwise cpu."""
     minutes: float = 30
-    """The time budget. Recovery is shortened, and rounds are dropped, to end within it."""
+    """The time budget. Fine-tuning is shortened, and rounds are dropped, to end within it."""
     free_channels: bool = True
-    """Before the rounds, remove as many channels as the budget bears with no recovery."""
+    """Before the rounds, remove as many channels as the budget bears with no fine-tuning."""
     rounds: int = 3
-    """How many times to cut and recover. Each round cuts half as deep as the one before."""
+    """How many times to prune and fine-tune. Each round cuts half as deep as the one before."""
     cut: float = 0.3
     """The share of the remaining time that the first round takes out."""
     recoverable: float = 3.0
-    """The points beyond the budget that its level and SMCFA cuts may cost before recovery."""
+    """The points beyond the budget that its level and SMCFA cuts may cost before fine-tuning."""
     relu: float = 1.0
-    """The share of activations that recovery turns from SiLU into ReLU."""
+    """The share of activations that fine-tuning turns from SiLU into ReLU."""
     calibration_frames: int = CALIBRATION_FRAMES
     degraded_frames: int = 100
-    """How many frames of the split are judged under each degradation."""
+    """How many frames of the split are measured under each degradation."""
     recovery: Schedule = Schedule(
         epochs=24,
         steps_per_epoch=25,
         learning_rate=0.001,
         weight_decay=0.01,
         finish=0.08,
-        augment=_VIEWS,
+        augment=_AUGMENTATION,
     )
     qat: Schedule = Schedule(
         epochs=4,
@@ -49,7 +49,7 @@ class CompressRecipe:
         weight_decay=0,
         finish=1,
         mixed_precision=False,
-        augment=_VIEWS,
+        augment=_AUGMENTATION,
     )
 
     def __post_init__(self) -> None:

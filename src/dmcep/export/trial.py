@@ -25,8 +25,15 @@ class Trial:
     """Each figure is measured when it is first asked for."""
 
     def __init__(
-        self, graph: Graph, spec: TaskSpec, selftest: list[Frame], val: FrameSet | None
+        self,
+        graph: Graph,
+        spec: TaskSpec,
+        selftest: list[Frame],
+        val: FrameSet | None,
+        backend: str | None = None,
     ) -> None:
+        """`backend` takes the place of the fastest."""
+        self._backend = backend
         self.graph, self.spec, self.selftest, self.val = graph, spec, selftest, val
 
     @cached_property
@@ -45,7 +52,7 @@ class Trial:
 
     @cached_property
     def fastest(self) -> str:
-        return min(self.backends, key=lambda name: self.latencies_ms.get(name, 0))
+        return self._backend or min(self.backends, key=lambda name: self.latencies_ms.get(name, 0))
 
     @cached_property
     def validation(self) -> Evaluation:

@@ -58,6 +58,10 @@ class Dmcep(nn.Module):
     def convs(self) -> Iterator[tuple[str, Conv]]:
         return ((name, unit) for name, unit in self.named_modules() if isinstance(unit, Conv))
 
+    def weighted_fusions(self) -> list[Dwmff]:
+        """Those that still compute their weights."""
+        return [each for each in self.dwmff if isinstance(each, Dwmff) and each.weights is not None]
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device

@@ -4,11 +4,12 @@ import time
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from dmcep.compress.budget import Budget
-from dmcep.compress.ladder import compress
 from dmcep.compress.recipe import CompressRecipe
+from dmcep.compress.result import CompressResult
+from dmcep.compress.run import compress
 from dmcep.core.files import staged_folder
 from dmcep.core.progress import log
 from dmcep.data.dataset import open_dataset
@@ -25,7 +26,7 @@ _MINUTES = 4.3
 _PICTURES = 8
 
 
-def run_demo(out: Path, task: Literal["track", "bscan"] = "track") -> dict[str, Any]:
+def run_demo(out: Path, task: Literal["track", "bscan"] = "track") -> CompressResult:
     """Render `out/data`, compress the packaged checkpoint, and draw into `out/detections`."""
     start = time.monotonic()
     log.info("Rendering %d synthetic frames into %s", sum(_FRAMES.values()), out / "data")
@@ -40,17 +41,17 @@ def run_demo(out: Path, task: Literal["track", "bscan"] = "track") -> dict[str, 
         rounds=1,
         budget=Budget(int8=1),  # QAT only if the budget needs it.
         free_channels=False,
-        cut=0,  # So short a recovery can absorb ReLU or fewer channels, but not both.
+        cut=0,  # So short a fine-tuning can absorb ReLU or fewer channels, but not both.
         recoverable=0,
         relu=0.55,
         degraded_frames=30,
     )
     short = replace(recipe.recovery, epochs=12, steps_per_epoch=13, learning_rate=3e-4, finish=0)
     recipe = replace(recipe, recovery=short)
-    ladder = compress(BSCAN_CHECKPOINT if task == "bscan" else CHECKPOINT, dataset, out, recipe)
+    result = compress(BSCAN_CHECKPOINT if task == "bscan" else CHECKPOINT, dataset, out, recipe)
 
-    detector = Detector(out / "bundle", ladder["result"]["backend"])
+    detector = Detector(out / "bundle", result.result.backend)
     samples = dataset.samples("test")[:_PICTURES]
     with staged_folder(out / "detections") as folder:
         write_pictures(folder, samples, list(detect_files(detector, samples)), detector.names)
-    return ladder
+    return result

@@ -7,8 +7,7 @@ import torch
 import torch_pruning
 from torch import Tensor, nn
 
-from dmcep.compress.fitting import hooked
-from dmcep.compress.slim import weighted_fusions
+from dmcep.compress.ops.least_squares import hooked
 from dmcep.model.blocks import Conv
 from dmcep.model.network import Dmcep
 
@@ -27,7 +26,7 @@ class Member:
     """For each of `channels`, the layer's own channel that it goes with."""
 
 
-class Surgeon:
+class ChannelRemover:
     """Cuts `model` in place."""
 
     def __init__(self, model: Dmcep) -> None:
@@ -84,7 +83,7 @@ def traced_forward(model: Dmcep, inputs: list[Tensor]) -> list[Tensor]:
         weights.append(output)
         return torch.ones_like(output)
 
-    with hooked(filter(None, (fusion.weights for fusion in weighted_fusions(model))), set_aside):
+    with hooked(filter(None, (fusion.weights for fusion in model.weighted_fusions())), set_aside):
         return [*model(*inputs), *weights]
 
 

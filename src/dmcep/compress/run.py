@@ -1,26 +1,23 @@
-"""The main job: climb the ladder, and write the fastest model that holds the budget."""
+"""The main job: run the passes, and write the fastest model that holds the budget."""
 
 import copy
-import json
 import time
-from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import onnx
 import torch
 
 from dmcep.benchmarks.evaluate import check_scorable
 from dmcep.benchmarks.ladder_report import ladder_html
+from dmcep.compress.cache import FOLDER, Cache, holds_a_run
 from dmcep.compress.costs import COST_MODELS
-from dmcep.compress.journal import FOLDER, Journal, holds_a_run
-from dmcep.compress.judge import Judge
-from dmcep.compress.outcome import result_summary, step_rows
-from dmcep.compress.pruning import Pruning
-from dmcep.compress.quantization import Quantization
+from dmcep.compress.measure import Measurer
+from dmcep.compress.passes.base import Step
+from dmcep.compress.passes.distill import follow_fine_tuning
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.compress.recover import follow_recoveries
-from dmcep.compress.steps import Made, Step, StepTaker, steps_taken
+from dmcep.compress.result import CompressResult, step_rows, summarize
+from dmcep.compress.search import PassRunner, stages
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256, write_atomic, write_json
 from dmcep.core.progress import log
@@ -35,15 +32,13 @@ from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.device import pick_device
 from dmcep.model.network import Dmcep
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.loading import SIMULATED, device_of
+from dmcep.runtime.loading import device_of
 from dmcep.runtime.profile import read_profile
 from dmcep.runtime.profiling import profile_bundle
 from dmcep.train.distributed import get_distributed
 
 _FILES = ("model.safetensors", "ladder.json", "report.html")
 _BUNDLES = ("bundle", "baseline")
-# Measuring the original is the unit in which the later work is forecast.
-_INT8_COST, _PUBLISHING_COST = 3, 5
 
 
 def compress(
@@ -51,91 +46,68 @@ def compress(
     dataset: Dataset,
     out: Path,
     recipe: CompressRecipe,
-    resume: bool = False,
     device: str | None = None,
     costs_file: Path | None = None,
-) -> dict[str, Any]:
-    """Compress into `out`, and return the content of its ladder.json."""
+) -> CompressResult:
+    """Compress into `out`, reusing every step there that had the same inputs."""
     start = time.monotonic()
     _check_output(out, checkpoint)
     original, digest = _opened(checkpoint, device)
     target: Target = recipe.target or ("tensorrt" if torch.cuda.is_available() else "cpu")
-    dataset = dataset.for_classes(original.spec.names)
+    dataset, spec = dataset.for_classes(original.spec.names), original.spec.input
     used = ["train", "val", *["test"] * ("test" in dataset.splits)]
     # Every split is read now, so that a bad file stops the run before the long work.
-    splits = {name: FrameSet(dataset, name, original.spec.input) for name in used}
+    splits = {name: FrameSet(dataset, name, spec) for name in used}
     for name in used[1:]:
         check_scorable(splits[name].labels, f"`{name}`")
     provenance = {"checkpoint": digest, "data": dataset.fingerprint("train", "val")}
-    identity = {**provenance, "recipe or budget": json.dumps(asdict(recipe)), "target": target}
-    identity["preprocessing"] = json.dumps(asdict(original.spec.input))
     costs = COST_MODELS[target]
     if costs_file:
-        costs = costs.fitted(original, read_profile(costs_file, provenance["checkpoint"]))
-    identity["--costs"] = json.dumps(costs.module_factors)
-    journal = Journal(out, identity, resume)
-    judge = Judge(original, splits["val"], target, recipe, costs)
-    taker = StepTaker(judge, journal, provenance)
-    setup_s = journal.remember("setup", lambda: time.monotonic() - start)
+        costs = costs.fitted(original, read_profile(costs_file, digest))
+    rules = target, recipe.budget, recipe.degraded_frames, costs
+    cache = Cache(out, provenance, original.spec, dataset.instrument, rules, version("dmcep"))
+    measurer = Measurer(original, splits["val"], *rules)
+    budget_s = 60 * recipe.minutes - cache.remember("setup", lambda: time.monotonic() - start)
 
-    first = taker.take("fold", None, "fp32", lambda _: Made(original, "the original"))
-    assert first is not None
-    publish_at_s = 60 * recipe.minutes - setup_s - _PUBLISHING_COST * taker.spent_s
-    prune_until_s, pruning = publish_at_s - _INT8_COST * taker.spent_s, None
-    if isinstance(original, Dmcep):
-        pruning = Pruning(first, taker, splits["train"], prune_until_s)
-    forecast_s = (
-        pruning.forecast_s() if pruning else (_INT8_COST + _PUBLISHING_COST) * taker.spent_s
-    )
-    minutes = min(recipe.minutes, forecast_s / 60)
-    log.info("Compressing for %s. Expect up to about %.0f min.", target, max(minutes, 1))
-    pruned = pruning.climb() if pruning else first
-    final, int8 = Quantization(taker, splits["train"], publish_at_s).climb(pruned)
-
-    get_distributed().broadcast(None)  # No more recoveries.
+    log.info("Compressing for %s", target)
+    runner = PassRunner(measurer, cache, splits["train"], provenance, budget_s)
+    final = runner.search(stages(recipe))
+    get_distributed().broadcast(None)  # No more fine-tuning.
 
     log.info("Measuring the result")
-    trials, model = _shipped(judge, final, int8)
-    split = "test" if "test" in splits else "val"
-    ladder: dict[str, Any] = {
-        "format": 1,
-        "target": target,
-        "budget": asdict(recipe.budget),
-        "hardware": device_of(final.figures.backend),
-        "synthetic": dataset.synthetic,
-        "steps": step_rows(taker.steps, final),
-        "result": result_summary(judge, final, trials[0], split, splits[split]),
-    }
+    graphs, model = _shipped(measurer, runner.steps, final)
+    rows = step_rows(measurer, runner.steps, final)
+    *_, last = (row for row in rows if row.kept)
+    summary = summarize(measurer, last, graphs[0], used[-1], splits[used[-1]])
     # ladder.json goes first and comes last, so it never describes another run's bundle.
     (out / "ladder.json").unlink(missing_ok=True)
-    write_bundle(out / "baseline", judge.baselines, first.figures.gflops, provenance, "all")
-    write_bundle(
-        out / "bundle", trials, final.figures.gflops, provenance | steps_taken(final), "all"
-    )
+    write_bundle(out / "baseline", measurer.baselines, rows[0].gflops, provenance, "all")
+    if names := [step.folder.name for step in final.lineage[1:]]:
+        provenance["steps"] = ", ".join(names)
+    write_bundle(out / "bundle", graphs, last.gflops, provenance, "all")
     if isinstance(model, Dmcep):
         save_checkpoint(model, out / "model.safetensors")
     else:  # An earlier run's would pass for this one's.
         (out / "model.safetensors").unlink(missing_ok=True)
-    ladder["profiles"] = {
-        name: asdict(profile_bundle(Bundle(out / folder), trial.fastest))
-        for name, folder, trial in (
-            ("original", "baseline", judge.baselines[0]),
-            ("compressed", "bundle", trials[0]),
-        )
-        if trial.fastest != SIMULATED
+    profiles = {
+        name: profile_bundle(Bundle(out / folder), row.backend)
+        for name, folder, row in (("original", "baseline", rows[0]), ("compressed", "bundle", last))
+        if not row.estimated
     }
-    write_atomic(out / "report.html", ladder_html(ladder).encode())
-    for missed in ladder["result"]["missed"]:
-        del missed["pictures"]
-    write_json(out / "ladder.json", ladder)
-    return ladder
+    hardware = device_of(last.backend)
+    result = CompressResult(
+        target, recipe.budget, hardware, dataset.synthetic, rows, summary, profiles
+    )
+    write_atomic(out / "report.html", ladder_html(result.to_json(pictures=True)).encode())
+    write_json(out / "ladder.json", result.to_json())
+    return result
 
 
 def assist(checkpoint: Path, dataset: Dataset, device: str | None = None) -> None:
     """What the processes other than rank 0 do under `torchrun`."""
     spec = _opened(checkpoint, device)[0].spec
     frames = FrameSet(dataset.for_classes(spec.names), "train", spec.input)
-    follow_recoveries(frames, pick_device(device))
+    follow_fine_tuning(frames, pick_device(device))
 
 
 def _opened(path: Path, device: str | None) -> tuple[Model, str]:
@@ -156,14 +128,16 @@ def _opened(path: Path, device: str | None) -> tuple[Model, str]:
     ]
 
 
-def _shipped(judge: Judge, final: Step, int8: Step) -> tuple[list[Trial], Model]:
+def _shipped(measurer: Measurer, steps: list[Step], final: Step) -> tuple[list[Trial], Model]:
     """The graphs that hold the budget, and their model with only those graphs' calibrations."""
     model = copy.deepcopy(final.model)
-    model.int8 = int8.model.int8  # If INT8 failed on the target, it may still suit the other.
-    trials = judge.shipped(model, judge.trial(model, judge.target, final.figures.precision))
-    kept = {trial.graph.target for trial in trials if trial.graph.precision == "int8"}
+    graph = measurer.export(model).graph if final.parent else measurer.baselines[0].graph
+    # If INT8 was undone on the target, it may still suit the other one.
+    model.int8 = model.int8 or next((x.model.int8 for x in steps if x.model.int8), {})
+    graphs = measurer.shipped(model, measurer.open(graph, final.metrics.backend))
+    kept = {each.graph.target for each in graphs if each.graph.precision == "int8"}
     model.int8 = {target: ranges for target, ranges in model.int8.items() if target in kept}
-    return trials, model
+    return graphs, model
 
 
 def _check_output(out: Path, checkpoint: Path) -> None:

@@ -3,19 +3,43 @@
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dmcep.compress.fitting import hooked, input_batches, ridge
+from dmcep.compress.ops.least_squares import hooked, input_batches, ridge
+from dmcep.compress.passes.base import Context, Pass, PassResult
 from dmcep.core.preprocess import Frame
+from dmcep.data.degrade import degradations
+from dmcep.model.bare import Model
 from dmcep.model.blocks import Conv
 from dmcep.model.dwmff import Dwmff, PooledWeights
 from dmcep.model.network import Dmcep
 
 
-def weighted_fusions(model: Dmcep) -> list[Dwmff]:
-    return [each for each in model.dwmff if isinstance(each, Dwmff) and each.weights is not None]
+@dataclass(frozen=True)
+class ConstantFusion(Pass[Dmcep]):
+    name = "slim"
+    frames: int
+
+    def applies(self, model: Model, context: Context) -> bool:
+        return isinstance(model, Dmcep) and bool(model.weighted_fusions())
+
+    def run(self, model: Dmcep, context: Context) -> PassResult:
+        frames = context.train.balanced(self.frames)
+        return PassResult(with_constant_weights(model, frames), "constant fusion weights")
+
+
+@dataclass(frozen=True)
+class PooledFusion(ConstantFusion):
+    seed: int
+
+    def run(self, model: Dmcep, context: Context) -> PassResult:
+        frames, rng = context.train.balanced(self.frames), np.random.default_rng(self.seed)
+        bad = [each(frame, rng) for each in degradations(model.spec.input) for frame in frames]
+        return PassResult(with_pooled_weights(model, frames + bad), "pooled fusion weights")
 
 
 @torch.no_grad()
@@ -49,7 +73,7 @@ def _observe(model: Dmcep, frames: Sequence[Frame]) -> list[tuple[Dwmff, Tensor,
     def record(branch: nn.Module, streams: tuple[Tensor, ...], weights: Tensor) -> None:
         seen[branch].append(torch.cat([each.mean((2, 3)) for each in (*streams, weights)], 1))
 
-    fusions = weighted_fusions(model)
+    fusions = model.weighted_fusions()
     with hooked(filter(None, (fusion.weights for fusion in fusions)), record):
         for inputs in input_batches(model, frames):
             model.fused(**inputs)

@@ -1,26 +1,62 @@
 """Prunes SMCFA's branches, in the order of accuracy lost per millisecond gained."""
 
+import bisect
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
+import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 
-from dmcep.compress.fitting import input_batches, ridge
+from dmcep.benchmarks.timing import time_interleaved
+from dmcep.compress.measure import Measurer
+from dmcep.compress.ops.least_squares import input_batches, ridge
+from dmcep.compress.passes.base import Context, Pass, PassResult
 from dmcep.core.preprocess import Frame
 from dmcep.core.spec import STRIDES
+from dmcep.export.layers import LayerGraph
+from dmcep.model.bare import Model
 from dmcep.model.blocks import Conv
 from dmcep.model.head import Prediction, cell_grid
 from dmcep.model.neck import Neck
 from dmcep.model.network import Dmcep
 from dmcep.model.smcfa import Smcfa
+from dmcep.runtime.onnxruntime_backend import open_session
 from dmcep.train.loss import distillation_loss
 
 _CHAIN = ("k3", "k5", "k7")
+_TIMING_S = 0.03
 _OBJECT_WEIGHT = 30
 """How much more a cell on an object counts in a refit than one on bare track."""
+
+
+@dataclass(frozen=True)
+class PruneSmcfa(Pass[Dmcep]):
+    name = "branches"
+    frames: int
+    reach: float = 0
+    """Points beyond the budget that it may cost, for fine-tuning to win back."""
+
+    def applies(self, model: Model, context: Context) -> bool:
+        return isinstance(model, Dmcep) and bool(smcfa_units(model))
+
+    def run(self, model: Dmcep, context: Context) -> PassResult | None:
+        pruner, measurer = (
+            BranchPruner(model, context.train.balanced(self.frames)),
+            context.measurer,
+        )
+        cuts = pruner.rank(context.cache.remember("SMCFA units", lambda: _unit_ms(measurer)))
+        count = bisect.bisect_left(
+            range(1, len(cuts) + 1),
+            True,
+            key=lambda n: measurer.out_of_reach(pruner.apply(cuts[:n]), self.reach),
+        )
+        pruned = pruner.apply(cuts[:count])
+        return PassResult(pruned, describe(pruned)) if count else None
 
 
 @dataclass(frozen=True)
@@ -132,3 +168,25 @@ def _subsets(block: Smcfa) -> list[tuple[str, ...]]:
     sides = [(), ("side",)] if "side" in units else [()]
     kept = [{*chain[:length], *side} for length in (0, *ends) for side in sides]
     return [tuple(name for name in units if name in each) for each in kept]
+
+
+def _unit_ms(measurer: Measurer) -> dict[str, float]:
+    """What each of the original's units costs on the target."""
+    model = cast(Dmcep, measurer.original)
+    if measurer.target == "cpu" and not measurer.costs.module_factors:
+        return timed_unit_ms(model, measurer.original_graph)
+    layer_ms = measurer.costs.layer_ms(model)
+    return {unit: layer_ms[f"{unit}.0"] + layer_ms[f"{unit}.1"] for unit in smcfa_units(model)}
+
+
+def timed_unit_ms(model: Dmcep, graph: onnx.ModelProto) -> dict[str, float]:
+    """Each unit cut out of the FP32 graph, and timed in ONNX Runtime."""
+    layers = LayerGraph(graph).layers
+    extractor = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(graph))
+    jobs = {}
+    for unit in smcfa_units(model):
+        source, sink = layers[f"{unit}.0"].node.input[0], layers[f"{unit}.1"].output
+        session = open_session(extractor.extract_model([source], [sink]).SerializeToString())
+        features = np.ones(session.get_inputs()[0].shape, np.float32)
+        jobs[unit] = partial(session.run, None, {source: features})
+    return {unit: timed.p50_ms for unit, timed in time_interleaved(jobs, _TIMING_S).items()}

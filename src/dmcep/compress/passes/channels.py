@@ -3,26 +3,66 @@
 import copy
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import cast
+from dataclasses import dataclass, replace
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 
 from dmcep.compress.costs import CostModel
-from dmcep.compress.fitting import hooked, ridge_from_moments
-from dmcep.compress.surgery import Member, Surgeon
+from dmcep.compress.ops.least_squares import hooked, ridge_from_moments
+from dmcep.compress.ops.surgery import ChannelRemover, Member
+from dmcep.compress.passes.base import Context, Pass, PassResult
 from dmcep.data.frames import FrameSet
 from dmcep.model.blocks import Conv
+from dmcep.model.counting import gflops
 from dmcep.model.device import fast_dtype
 from dmcep.model.network import Dmcep
 from dmcep.train.batches import batches
 from dmcep.train.loop import batch_loss
 from dmcep.train.recipe import Schedule
 
-_SHARE_PER_PASS = 0.8
-"""Importance is measured again after each pass, since a channel matters more once others go."""
-_BATCHES_PER_PASS = 6
+_SHARE_PER_CUT = 0.8
+"""Importance is measured again after each cut, since a channel matters more once others go."""
+_BATCHES_PER_CUT = 6
+
+
+@dataclass(frozen=True)
+class FreeChannels(Pass[Dmcep]):
+    """Removes as many channels as the budget bears with no fine-tuning."""
+
+    name = "channels"
+    probe: Schedule
+
+    def run(self, model: Dmcep, context: Context) -> PassResult | None:
+        result = None
+        for thinner in thinner_models(model, 0, context.measurer.costs, context.train, self.probe):
+            if context.measurer.out_of_reach(thinner, 0):
+                break
+            result = _thinned(model, thinner)
+        return result
+
+
+@dataclass(frozen=True)
+class PruneChannels(Pass[Dmcep]):
+    name = "channels"
+    probe: Schedule
+    share: float
+    """Of the time that the stage's first model takes."""
+
+    def resolved(self, model: Dmcep, context: Context) -> Self:
+        layer_ms = context.measurer.costs.layer_ms
+        start_ms, now_ms = (sum(layer_ms(each).values()) for each in (context.start.model, model))
+        return replace(self, share=self.share * start_ms / now_ms)
+
+    def run(self, model: Dmcep, context: Context) -> PassResult | None:
+        costs, frames = context.measurer.costs, context.train
+        return _thinned(model, with_fewer_channels(model, self.share, costs, frames, self.probe))
+
+
+def _thinned(before: Dmcep, after: Dmcep) -> PassResult | None:
+    left = gflops(after) / gflops(before)
+    return PassResult(after, f"{left:.0%} of the work left") if left < 1 else None
 
 
 def with_fewer_channels(
@@ -36,24 +76,24 @@ def with_fewer_channels(
 def thinner_models(
     model: Dmcep, share: float, costs: CostModel, frames: FrameSet, schedule: Schedule
 ) -> Iterator[Dmcep]:
-    """The model after each pass on the way down to `share`."""
+    """The model after each cut on the way down to `share`."""
     result = copy.deepcopy(model).eval()
-    surgeon = Surgeon(result)
+    remover = ChannelRemover(result)
     layer_ms = costs.layer_ms(result)
     goal_ms, number = share * sum(layer_ms.values()), 0
     while (now_ms := sum(layer_ms.values())) > 1.02 * goal_ms:
         scores, moments = importance(result, frames, replace(schedule, seed=schedule.seed + number))
-        wanted_ms = now_ms - max(goal_ms, _SHARE_PER_PASS * now_ms)
-        groups = dict(surgeon.prunable())
+        wanted_ms = now_ms - max(goal_ms, _SHARE_PER_CUT * now_ms)
+        groups = dict(remover.prunable())
         cuts = cheapest_channels(
             result, groups, scores, layer_ms, wanted_ms, costs.channel_multiple
         )
         if not cuts:
             return
         for name, gone in _lost_inputs(groups, cuts).items():
-            stand_in_for(cast(Conv, result.get_submodule(name)), gone, moments[name])
+            refit_without_inputs(cast(Conv, result.get_submodule(name)), gone, moments[name])
         for name, channels in cuts.items():
-            surgeon.remove(name, channels)
+            remover.remove(name, channels)
         layer_ms, number = costs.layer_ms(result), number + 1
         yield copy.deepcopy(result)
 
@@ -83,7 +123,7 @@ def importance(
 
         output.register_hook(add)
 
-    work = batches(frames, replace(schedule, steps_per_epoch=_BATCHES_PER_PASS, finish=0), 0)
+    work = batches(frames, replace(schedule, steps_per_epoch=_BATCHES_PER_CUT, finish=0), 0)
     with hooked(names, watch):
         for feed, targets in work:
             batch_loss(probed, feed, targets, dtype=fast_dtype(model.device)).backward()
@@ -101,8 +141,8 @@ def _moments(inputs: Tensor, gradient: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def stand_in_for(unit: Conv, gone: list[int], moments: Tensor) -> None:
-    """Let `unit` rebuild the inputs that it is about to lose from those that it keeps."""
+def refit_without_inputs(unit: Conv, gone: list[int], moments: Tensor) -> None:
+    """Refit `unit` by least squares, so that it does without the input channels in `gone`."""
     weight = unit.conv.weight
     kept = sorted(set(range(weight.shape[1])) - set(gone))
     matrix, bias = ridge_from_moments(moments, kept, gone, damping=1e-3)
@@ -143,7 +183,7 @@ def cheapest_channels(
             if member.writes:
                 own = scores[member.name].cpu()[member.channels]
                 worth.index_add_(0, torch.tensor(member.origins), own)
-        # From the best channels down, in whole multiples; at most half goes in one pass.
+        # From the best channels down, in whole multiples; at most half goes in one cut.
         best_first = worth.argsort(descending=True, stable=True).split(multiple)
         for block in best_first[(len(best_first) + 1) // 2 :]:
             price = float(worth[block].mean()) / channel_ms

@@ -2,25 +2,28 @@ import copy
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from dmcep.benchmarks.evaluate import evaluate
-from dmcep.compress import slim
-from dmcep.compress.branches import BranchPruner, Cut, describe, smcfa_units
-from dmcep.compress.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
-from dmcep.compress.levels import without_deepest_level
-from dmcep.compress.qat import simulating_int8
-from dmcep.compress.recover import with_relu
-from dmcep.compress.surgery import Surgeon
+from dmcep.compress.ops.surgery import ChannelRemover
+from dmcep.compress.passes import fusion_weights
+from dmcep.compress.passes.channels import with_fewer_channels
+from dmcep.compress.passes.distill import fine_tuned, with_relu
+from dmcep.compress.passes.levels import without_deepest_level
+from dmcep.compress.passes.qat import Qat, fake_quantized
+from dmcep.compress.passes.smcfa import BranchPruner, Cut, describe, smcfa_units
+from dmcep.compress.recipe import CompressRecipe
 from dmcep.core.preprocess import to_feed
 from dmcep.export.calibration import calibrate
 from dmcep.export.graphs import lower
 from dmcep.export.trace import trace
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.counting import gflops
+from dmcep.model.fold import folded
 from dmcep.model.network import Decoded
 from dmcep.model.torch_backend import torch_pipeline
 from dmcep.runtime.loading import graph_backend
@@ -34,7 +37,9 @@ def inputs(model, val_frames):
     return model.tensors(to_feed([val_frames.frame(0)]))
 
 
-@pytest.mark.parametrize("step", [slim.with_constant_weights, slim.with_pooled_weights])
+@pytest.mark.parametrize(
+    "step", [fusion_weights.with_constant_weights, fusion_weights.with_pooled_weights]
+)
 @torch.no_grad()
 def test_slimming_is_exact_on_the_one_frame_that_it_was_fitted_to(model, val_frames, inputs, step):
     slimmed = step(model, [val_frames.frame(0)])
@@ -61,10 +66,12 @@ def test_branches_are_ranked_by_time_and_not_by_work(pruner):
 @pytest.mark.parametrize("slimmed", [False, True])
 def test_removing_silent_channels_changes_nothing(model, val_frames, inputs, slimmed):
     cut = (
-        slim.with_pooled_weights(model, [val_frames.frame(0)]) if slimmed else copy.deepcopy(model)
+        fusion_weights.with_pooled_weights(model, [val_frames.frame(0)])
+        if slimmed
+        else copy.deepcopy(model)
     )
-    surgeon, units = Surgeon(cut), dict(cut.convs())
-    groups = dict(surgeon.prunable())
+    remover, units = ChannelRemover(cut), dict(cut.convs())
+    groups = dict(remover.prunable())
     assert {"dwmff.0.image", "dwmff.2.depth", "smcfa.1.units.k5.1"} <= groups.keys()
     doomed = {name: [index % 5, 6] for index, name in enumerate(groups)}
     with torch.no_grad():
@@ -76,7 +83,7 @@ def test_removing_silent_channels_changes_nothing(model, val_frames, inputs, sli
                     weight[channels] = 0
         silenced = cut(**inputs)
     for name, channels in doomed.items():
-        surgeon.remove(name, channels)
+        remover.remove(name, channels)
     assert units["smcfa.0.units.k7.1"].conv.out_channels == 256 - 4
     torch.testing.assert_close(cut(**inputs), silenced, atol=1e-3, rtol=1e-3)
 
@@ -100,7 +107,7 @@ def test_a_third_of_the_work_goes_with_no_training(lean, thin, val_frames):
 
 def test_branches_can_still_go_once_the_chain_has_lost_channels(lean, train_frames):
     narrow = copy.deepcopy(lean)
-    Surgeon(narrow).remove("smcfa.0.units.k5.1", range(8))
+    ChannelRemover(narrow).remove("smcfa.0.units.k5.1", range(8))
     pruner = BranchPruner(narrow, train_frames.balanced(1))
     assert pruner.rank(dict.fromkeys(smcfa_units(narrow), 1))[-1].left == ()
 
@@ -148,10 +155,40 @@ def test_qat_rounds_as_the_graph_does(lean, train_frames, val_frames, inputs):
     others = tuple(name for name, _ in model.convs() if name != "neck.top_down3.merge")
     activations = {port: limit / 8 for port, limit in ranges.activations.items()}
     model.int8 = {"tensorrt": replace(ranges, activations=activations, float_layers=others)}
-    simulated = simulating_int8(model, "tensorrt")
+    simulated = fake_quantized(model, "tensorrt")
     backend = graph_backend(
         lower(graph, "tensorrt", "int8", model.int8["tensorrt"]).content, "tensorrt-simulated"
     )
     best = torch.tensor(backend(to_feed([val_frames.frame(0)]))[1]).amax(-1)
     near, far = ((Decoded(x)(**inputs)[1].amax(-1) - best).abs().sum() for x in (simulated, lean))
     assert near < far / 2
+
+
+def test_fine_tuning_wins_back_what_relu_cost(thin, train_frames, val_frames, tmp_path):
+    student = with_relu(thin, 0.7)
+    schedule = replace(CompressRecipe().recovery, epochs=1, steps_per_epoch=15, batch=4, finish=0)
+    tuned = fine_tuned(
+        student, thin, train_frames, replace(schedule, learning_rate=3e-4), tmp_path / "state"
+    )
+    before, after = (evaluate(torch_pipeline(x), val_frames).overall for x in (student, tuned))
+    print(before, after)
+    assert after.map50_95 > before.map50_95 + 0.05
+
+
+def test_qat_wins_back_what_tight_ranges_cost(thin, train_frames, val_frames, tmp_path):
+    model, graph = folded(thin), trace(thin)
+    ranges = calibrate(graph, train_frames.balanced(2))
+    tight = replace(ranges, activations={k: v / 3.5 for k, v in ranges.activations.items()})
+    model.int8 = {"tensorrt": tight}
+    schedule = replace(
+        CompressRecipe().qat, epochs=1, steps_per_epoch=12, batch=4, finish=0, learning_rate=2e-4
+    )
+    measurer = SimpleNamespace(target="tensorrt")
+    context = SimpleNamespace(measurer=measurer, train=train_frames, state_file=tmp_path / "state")
+    trained = Qat(schedule).run(model, context).model
+    before, after = (
+        evaluate(torch_pipeline(fake_quantized(x, "tensorrt")), val_frames).overall
+        for x in (model, trained)
+    )
+    print(before, after)
+    assert after.map50_95 > before.map50_95 + 0.03

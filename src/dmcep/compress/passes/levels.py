@@ -1,14 +1,16 @@
 """Removes the backbones' deepest level whole. However thin, each layer costs a launch."""
 
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import cast
 
 from torch import nn
 
-from dmcep.compress.channels import importance, stand_in_for
+from dmcep.compress.passes.base import Context, Pass, PassResult
+from dmcep.compress.passes.channels import importance, refit_without_inputs
 from dmcep.data.frames import FrameSet
 from dmcep.model.backbone import Backbone
+from dmcep.model.bare import Model
 from dmcep.model.network import Dmcep
 from dmcep.train.recipe import Schedule
 
@@ -20,6 +22,26 @@ _LAST_PARTS = {
 _NECK_MODULES = {3: ("spp", "up5"), 2: ("lateral4", "top_down4", "up4")}
 
 
+@dataclass(frozen=True)
+class PruneLevels(Pass[Dmcep]):
+    name = "levels"
+    probe: Schedule
+    reach: float = 0
+    """Points beyond the budget that it may cost, for fine-tuning to win back."""
+
+    def applies(self, model: Model, context: Context) -> bool:
+        return isinstance(model, Dmcep) and model.spec.architecture.family == "dmcep"
+
+    def run(self, model: Dmcep, context: Context) -> PassResult | None:
+        result = None
+        for levels in range(model.spec.architecture.levels, 1, -1):
+            model = without_deepest_level(model, context.train, self.probe)
+            if context.measurer.out_of_reach(model, self.reach):
+                break
+            result = PassResult(model, f"backbones end at P{levels + 1}")
+        return result
+
+
 def without_deepest_level(model: Dmcep, frames: FrameSet, schedule: Schedule) -> Dmcep:
     """The head still reports at every stride, from the neck's bottom-up path."""
     levels, result = model.spec.architecture.levels, copy.deepcopy(model)
@@ -29,7 +51,7 @@ def without_deepest_level(model: Dmcep, frames: FrameSet, schedule: Schedule) ->
         for name in f"neck.{block}.entry", f"neck.{block}.bypass":
             conv = units[name].conv
             kept = conv.in_channels - units[f"neck.{source}"].conv.out_channels
-            stand_in_for(units[name], list(range(kept, conv.in_channels)), moments[name])
+            refit_without_inputs(units[name], list(range(kept, conv.in_channels)), moments[name])
             conv.weight, conv.in_channels = nn.Parameter(conv.weight.data[:, :kept].clone()), kept
     for name in _NECK_MODULES[levels]:
         delattr(result.neck, name)

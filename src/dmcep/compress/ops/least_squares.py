@@ -1,4 +1,4 @@
-"""What the steps share: a layer's activations on calibration frames, and least squares."""
+"""A layer's activations on calibration frames, and least squares."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager

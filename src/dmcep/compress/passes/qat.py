@@ -1,13 +1,15 @@
 """Quantization-aware training: the weights adapt to rounding, and the ranges stay as calibrated."""
 
-from pathlib import Path
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from dmcep.compress.recover import recovered
+from dmcep.compress.passes.base import Context, Pass, PassResult, Step
+from dmcep.compress.passes.distill import epoch_s, fine_tuned
+from dmcep.compress.passes.ptq import costs_too_much, more_accurate
 from dmcep.core.spec import Target
-from dmcep.data.frames import FrameSet
+from dmcep.model.bare import Model
 from dmcep.model.fold import folded
 from dmcep.model.network import Dmcep
 from dmcep.train.recipe import Schedule
@@ -16,7 +18,29 @@ from dmcep.train.recipe import Schedule
 _ACTIVATION_BITS: dict[Target, int] = {"cpu": 9, "tensorrt": 8}
 
 
-class RoundingConv(nn.Conv2d):
+@dataclass(frozen=True)
+class Qat(Pass[Dmcep]):
+    """Trains under fake quantization, with the model's own float self as the teacher."""
+
+    name = "qat"
+    schedule: Schedule
+
+    def applies(self, model: Model, context: Context) -> bool:
+        wanted = isinstance(model, Dmcep) and costs_too_much(context.current, context)
+        return wanted and self.schedule.epochs * epoch_s(self.schedule, context) < context.left_s
+
+    def run(self, model: Dmcep, context: Context) -> PassResult:
+        result, student = folded(model), fake_quantized(model, context.measurer.target)
+        trained = fine_tuned(student, result, context.train, self.schedule, context.state_file)
+        result.load_state_dict(trained.state_dict())
+        steps = self.schedule.epochs * self.schedule.steps_per_epoch
+        return PassResult(result, f"{steps} steps", steps)
+
+    def accepts(self, step: Step, context: Context) -> bool:
+        return more_accurate(step, context.current)
+
+
+class FakeQuantizedConv(nn.Conv2d):
     """A convolution that rounds its input and its weights as the INT8 graph does."""
 
     def __init__(self, conv: nn.Conv2d, limit: float, bits: int) -> None:
@@ -33,20 +57,10 @@ class RoundingConv(nn.Conv2d):
         return self._conv_forward(x, weight, self.bias)
 
 
-def simulating_int8(model: Dmcep, target: Target) -> Dmcep:
+def fake_quantized(model: Dmcep, target: Target) -> Dmcep:
     result, ranges = folded(model), model.int8[target]
     for name, unit in result.convs():
         if name not in ranges.float_layers:
             limit = ranges.activations[f"{name}:in"]
-            unit.conv = RoundingConv(unit.conv, limit, _ACTIVATION_BITS[target])
-    return result
-
-
-def adapted_to_int8(
-    model: Dmcep, target: Target, frames: FrameSet, schedule: Schedule, state_file: Path
-) -> Dmcep:
-    """`model`, folded and trained under rounding, with its own float self as the teacher."""
-    result = folded(model)
-    trained = recovered(simulating_int8(model, target), result, frames, schedule, state_file)
-    result.load_state_dict(trained.state_dict())
+            unit.conv = FakeQuantizedConv(unit.conv, limit, _ACTIVATION_BITS[target])
     return result

@@ -1,0 +1,160 @@
+"""Measures a model's exported graphs against the original's, on `val`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import onnx
+
+from dmcep.benchmarks.compare import compare
+from dmcep.benchmarks.evaluate import Evaluation, evaluate
+from dmcep.benchmarks.robustness import evaluate_degraded
+from dmcep.benchmarks.thresholds import with_chosen_thresholds
+from dmcep.benchmarks.timing import time_interleaved
+from dmcep.compress.budget import Budget
+from dmcep.compress.costs import CostModel
+from dmcep.core.preprocess import to_feed
+from dmcep.core.progress import log
+from dmcep.core.spec import TARGETS, Precision, Target
+from dmcep.data.degrade import degradations
+from dmcep.data.frames import FrameSet
+from dmcep.export.graphs import Graph, lower, variants
+from dmcep.export.trace import trace
+from dmcep.export.trial import Trial
+from dmcep.export.writer import selftest_frames
+from dmcep.model.bare import Model
+from dmcep.model.counting import gflops
+from dmcep.model.network import Dmcep
+from dmcep.model.torch_backend import torch_pipeline
+from dmcep.runtime.loading import SIMULATED
+
+_TIMING_S = 0.6
+
+
+@dataclass(frozen=True)
+class Metrics:
+    precision: Precision
+    backend: str
+    map50: float
+    map50_95: float
+    drop: float
+    """Points of mAP50-95 lost against the original."""
+    latency_ms: float
+    speedup: float
+    """Over the original in FP32, from interleaved timings."""
+    estimated: bool
+    """Latency and speed-up come from a cost model, because no engine can run here."""
+    size_mb: float
+    gflops: float
+    breach: str | None
+
+
+@dataclass
+class Measurer:
+    original: Model
+    val: FrameSet
+    target: Target
+    budget: Budget
+    degraded_frames: int
+    costs: CostModel
+
+    def __post_init__(self) -> None:
+        self._selftest = selftest_frames(self.original.spec.input, self.val)
+        self.original_graph = trace(self.original)
+        self._last_traced = self.original, self.original_graph
+        order = sorted(TARGETS, key=lambda target: target != self.target)
+        self.baselines = [self.open(lower(self.original_graph, x, "fp32", None)) for x in order]
+
+    def traced(self, model: Model) -> onnx.ModelProto:
+        if self._last_traced[0] is not model:
+            self._last_traced = model, trace(model)
+        return self._last_traced[1]
+
+    def open(self, graph: Graph, backend: str | None = None) -> Trial:
+        return Trial(graph, self.original.spec, self._selftest, self.val, backend)
+
+    def export(self, model: Model) -> Trial:
+        """For the target, in INT8 if the model is calibrated for it."""
+        ranges = model.int8.get(self.target)
+        return self.open(
+            lower(self.traced(model), self.target, "int8" if ranges else "fp16", ranges)
+        )
+
+    def shipped(self, model: Model, own: Trial, spares: bool = True) -> list[Trial]:
+        """`own` and the other graphs that hold the budget: one for each target, and `spares`."""
+        kept, traced = [own], self.traced(model)
+        for target in TARGETS:
+            mine, ranges = target == self.target, model.int8.get(target)
+            precision = own.graph.precision if mine else "int8" if ranges else "fp16"
+            for other in map(self.open, variants(traced, target, precision, ranges)[mine:]):
+                if not spares and any(each.graph.target == target for each in kept):
+                    break
+                fault = self.breach(other) if spares or other.graph.precision == "int8" else None
+                if not fault and (target, precision) == ("cpu", "int8"):
+                    plain = self.open(lower(traced, target, "fp32", None))
+                    int8_ms, float_ms = self.latencies_ms([(model, other), (model, plain)])
+                    fault = "is slower" * (int8_ms > float_ms)
+                if not fault:
+                    kept.append(other)
+                elif spares:
+                    name = other.graph.precision.upper()
+                    log.info("A %s graph in %s is left out: it %s", target, name, fault)
+            if not any(each.graph.target == target for each in kept):
+                kept.append(self.open(lower(traced, target, "fp32", None)))
+        return kept
+
+    def metrics(self, model: Model, exported: Trial, before_int8: bool) -> Metrics:
+        scores, original = exported.validation.overall, self.baselines[0]
+        original_ms, ms = self.latencies_ms([(self.original, original), (model, exported)])
+        return Metrics(
+            exported.graph.precision,
+            exported.fastest,
+            scores.map50,
+            scores.map50_95,
+            100 * (original.validation.overall.map50_95 - scores.map50_95),
+            ms,
+            1 if exported is original else original_ms / ms,
+            exported.fastest == SIMULATED,
+            len(exported.graph.content) / 1e6,
+            gflops(model),
+            self.breach(exported, before_int8),
+        )
+
+    def breach(self, exported: Trial, before_int8: bool = False) -> str | None:
+        comparison = compare(self.baselines[0].validation, exported.validation)
+        margin = self.budget.margin(comparison.map50_95, before_int8)
+        if (breach := self.budget.breach(comparison, {}, margin)) or exported is self.baselines[0]:
+            return breach
+        degraded = {
+            name: compare(self._degraded_baseline[name], evaluation).map50_95
+            for name, evaluation in self._degraded(exported).items()
+        }
+        return self.budget.breach(comparison, degraded, margin)
+
+    def out_of_reach(self, model: Dmcep, reach: float) -> bool:
+        """Whether it is over `reach` points beyond the budget. PyTorch spares it an export."""
+        budget, original = self.budget, self.baselines[0].validation
+        new = with_chosen_thresholds(evaluate(torch_pipeline(model), self.val))
+        if reach:
+            return (
+                100 * (original.overall.map50_95 - new.overall.map50_95) > budget.max_drop + reach
+            )
+        comparison = compare(original, new)
+        return bool(budget.breach(comparison, {}, budget.margin(comparison.map50_95, True)))
+
+    def latencies_ms(self, runs: Sequence[tuple[Model, Trial]]) -> list[float]:
+        """Timed interleaved, or estimated by the cost model where no engine can run."""
+        if runs[0][1].fastest == SIMULATED:
+            return [self.costs.total_ms(model, each.graph.precision) for model, each in runs]
+        feed = to_feed(self._selftest[:1])
+        jobs = {each: partial(each.backends[each.fastest], feed) for _, each in runs}
+        timed = time_interleaved(jobs, _TIMING_S)
+        return [timed[each].p50_ms for _, each in runs]
+
+    @cached_property
+    def _degraded_baseline(self) -> dict[str, Evaluation]:
+        return self._degraded(self.baselines[0])
+
+    def _degraded(self, exported: Trial) -> dict[str, Evaluation]:
+        conditions = degradations(self.val.spec)
+        return evaluate_degraded(exported.pipeline(), self.val, conditions, self.degraded_frames)

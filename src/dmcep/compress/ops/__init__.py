@@ -1,0 +1,1 @@
+"""Operations that several passes share."""

@@ -1,0 +1,189 @@
+"""Fine-tuning with distillation, which wins accuracy back after pruning."""
+
+import copy
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self, cast
+
+import torch
+from torch import Tensor, nn
+
+from dmcep.compress.cache import key_of
+from dmcep.compress.passes.base import Context, Pass, PassResult
+from dmcep.compress.passes.ptq import PTQ_COST
+from dmcep.core.progress import progress
+from dmcep.data.frames import FrameSet
+from dmcep.model.bare import Model
+from dmcep.model.checkpoint import read_tensors, write_tensors
+from dmcep.model.counting import count_work
+from dmcep.model.fold import folded
+from dmcep.model.network import Dmcep
+from dmcep.train.batches import crop_side
+from dmcep.train.distributed import get_distributed
+from dmcep.train.loop import Trainer
+from dmcep.train.recipe import Schedule
+
+_PROBE_STEPS = 3
+_LEAST_STEPS = 150
+"""Fine-tuning is not shortened below this. It could pass on `val` and still harm a class."""
+_NEAR_MISS_POINTS = 1.0
+_LEAST_HEADROOM = 0.9
+"""With fewer points of the budget left after one round, a deeper cut has no chance."""
+
+
+@dataclass(frozen=True)
+class Distill(Pass[Dmcep]):
+    name, required = "recover", True
+    schedule: Schedule
+    relu: float
+    """The share of activations that change from SiLU to ReLU first."""
+
+    def applies(self, model: Model, context: Context) -> bool:
+        best = context.start
+        headroom = context.measurer.budget.max_drop - best.metrics.drop
+        spent = best.result.training_steps and headroom < _LEAST_HEADROOM
+        return isinstance(model, Dmcep) and not spent and self._has_time(context)
+
+    def resolved(self, model: Dmcep, context: Context) -> Self:
+        """Shortened to what the time budget has left, and on other batches than the last."""
+        epochs = min(max(self._epochs_left(context), self._least_epochs), self.schedule.epochs)
+        seed = self.schedule.seed + 1 + sum(step.name == self.name for step in context.history)
+        return replace(self, schedule=replace(self.schedule, epochs=epochs, seed=seed))
+
+    def run(self, model: Dmcep, context: Context) -> PassResult:
+        student, steps = (
+            with_relu(model, self.relu),
+            self.schedule.epochs * self.schedule.steps_per_epoch,
+        )
+        layers = zip(student.convs(), model.convs(), strict=True)
+        swapped = any(new.activation != old.activation for (_, new), (_, old) in layers)
+        result = fine_tuned(
+            student, _teacher(context), context.train, self.schedule, context.state_file
+        )
+        detail = f"{steps} steps{f', {self.relu:.0%} ReLU' * (self.relu > 0)}"
+        return PassResult(result, detail, steps, swapped)
+
+    def forecast_s(self, context: Context) -> float:
+        """From the original, which pruning will have made faster by then."""
+        trainable = isinstance(context.current.model, Dmcep)
+        return 0.7 * self.schedule.epochs * epoch_s(self.schedule, context) if trainable else 0
+
+    @property
+    def _least_epochs(self) -> int:
+        return min(self.schedule.epochs, -(-_LEAST_STEPS // self.schedule.steps_per_epoch))
+
+    def _epochs_left(self, context: Context) -> int:
+        left_s = context.left_s - PTQ_COST * context.measuring_s
+        return int(left_s // epoch_s(self.schedule, context))
+
+    def _has_time(self, context: Context) -> bool:
+        return self._epochs_left(context) >= self._least_epochs
+
+
+class DistillAgain(Distill):
+    """For a model that only just misses the budget."""
+
+    required = False
+
+    def applies(self, model: Model, context: Context) -> bool:
+        metrics, reach = (
+            context.current.metrics,
+            context.measurer.budget.max_drop + _NEAR_MISS_POINTS,
+        )
+        return bool(metrics.breach) and metrics.drop < reach and self._has_time(context)
+
+    def forecast_s(self, context: Context) -> float:
+        return 0
+
+
+def gentler(schedule: Schedule) -> Schedule:
+    """Shorter, slower, and ending on whole frames."""
+    epochs, rate = -(-schedule.epochs // 3), schedule.learning_rate / 3
+    return replace(schedule, epochs=epochs, learning_rate=rate, finish=0.3)
+
+
+def longer(schedule: Schedule) -> Schedule:
+    return replace(schedule, epochs=2 * schedule.epochs, learning_rate=schedule.learning_rate * 0.6)
+
+
+def epoch_s(schedule: Schedule, context: Context) -> float:
+    """The time of one epoch for the current model, measured once."""
+
+    def measure() -> float:
+        return epoch_seconds(cast(Dmcep, step.model), _teacher(context), context.train, schedule)
+
+    step, shape = context.current, (schedule.batch, schedule.crop, schedule.steps_per_epoch)
+    return context.cache.remember(f"epoch {key_of(step.key, shape, schedule.finish)}", measure)
+
+
+def _teacher(context: Context) -> Dmcep:
+    """The last model that needed no training. It scores as the original does, in half the time."""
+    *_, step = itertools.takewhile(
+        lambda each: not each.awaits_fine_tuning and not each.result.training_steps,
+        context.start.lineage,
+    )
+    return folded(cast(Dmcep, step.model))
+
+
+def with_relu(model: Dmcep, share: float = 1.0) -> Dmcep:
+    """ReLU in place of SiLU, since it fuses into integer convolutions. It needs fine-tuning.
+
+    SiLU's time goes with its values, so the largest layers change until `share` of all have ReLU.
+    """
+    result, work = copy.deepcopy(model), count_work(model)
+    active = {name: unit for name, unit in result.convs() if unit.activation != "none"}
+    left = {name: work[name].outputs for name, unit in active.items() if unit.activation == "silu"}
+    allowed = (1 - share) * sum(work[name].outputs for name in active)
+    for name in sorted(left, key=left.__getitem__, reverse=True):
+        if sum(left.values()) > allowed:
+            active[name].act = nn.ReLU()
+            del left[name]
+    return result
+
+
+def fine_tuned(
+    model: Dmcep, teacher: Dmcep | None, frames: FrameSet, schedule: Schedule, state_file: Path
+) -> Dmcep:
+    """`model` after distillation. A run that was killed goes on from `state_file`."""
+    dist, state = (get_distributed(), read_tensors(state_file)[0] if state_file.exists() else None)
+    if dist.world_size > 1:
+        models = (each and copy.deepcopy(each).cpu() for each in (model, teacher))
+        dist.broadcast((*models, schedule, state))
+    trainer = Trainer(model, frames, schedule, teacher, dist)
+    epochs = _epochs(trainer, state)
+    for _ in progress(epochs, "Fine-tuning", schedule.epochs - trainer.epoch):
+        write_tensors(state_file, trainer.state(), {})
+    return trainer.average
+
+
+def follow_fine_tuning(frames: FrameSet, device: torch.device) -> None:
+    """Under `torchrun`: take a share of each fine-tuning that rank 0 starts, until it is done."""
+    dist = get_distributed()
+    job: Any
+    while job := dist.broadcast(None):
+        model, teacher, schedule, state = job
+        trainer = Trainer(model.to(device), frames, schedule, teacher and teacher.to(device), dist)
+        for _ in _epochs(trainer, state):
+            pass
+
+
+def _epochs(trainer: Trainer, state: dict[str, Tensor] | None) -> Iterator[float]:
+    if state:
+        trainer.restore(state)
+    return (trainer.run_epoch(quiet=True) for _ in range(trainer.epoch, trainer.schedule.epochs))
+
+
+def epoch_seconds(model: Dmcep, teacher: Dmcep, frames: FrameSet, schedule: Schedule) -> float:
+    """The mean time of an epoch of `schedule`, from a few steps on this machine."""
+    trainer = Trainer(model, frames, replace(schedule, steps_per_epoch=1, finish=0), teacher)
+    times_s = []
+    for _ in range(_PROBE_STEPS):
+        start = time.perf_counter()
+        trainer.run_epoch(quiet=True)
+        times_s.append(time.perf_counter() - start)
+    height, width, crop = frames.spec.height, frames.spec.width, crop_side(frames, schedule)
+    whole_over_crop = height * width / (min(crop, height) * min(crop, width)) if crop else 1
+    return min(times_s) * schedule.steps_per_epoch * (1 + schedule.finish * (whole_over_crop - 1))

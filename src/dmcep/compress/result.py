@@ -1,0 +1,138 @@
+"""What a compression run gives: every step, and the result on frames that no step has seen."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from dmcep.benchmarks.compare import Drop, compare
+from dmcep.benchmarks.diagnosis import diagnose, missed_objects
+from dmcep.benchmarks.evaluate import evaluate
+from dmcep.benchmarks.robustness import evaluate_degraded
+from dmcep.compress.budget import Budget
+from dmcep.compress.measure import Measurer, Metrics
+from dmcep.compress.passes.base import Step
+from dmcep.compress.search import GRAPH
+from dmcep.core.spec import Precision, Target
+from dmcep.data.degrade import blankings, degradations
+from dmcep.data.frames import FrameSet
+from dmcep.export.graphs import Graph
+from dmcep.export.trial import Trial
+from dmcep.runtime.profile import Profile
+
+
+@dataclass(frozen=True)
+class StepRow(Metrics):
+    step: str
+    detail: str
+    training_steps: int
+    awaits_fine_tuning: bool
+    kept: bool
+    reason: str | None
+    bundle: str | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    split: str
+    backend: str
+    precision: Precision
+    latency_ms: float
+    speedup: float
+    estimated: bool
+    drop: Drop
+    breach: str | None
+    original: dict[str, Any]
+    """As `eval --json` writes it, like `compressed`."""
+    compressed: dict[str, Any]
+    missed: list[dict[str, Any]]
+    classes: dict[str, Any]
+    confident: int
+    confident_lost: int
+    degraded: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CompressResult:
+    target: Target
+    budget: Budget
+    hardware: str
+    synthetic: bool
+    steps: list[StepRow]
+    result: Summary
+    profiles: dict[str, Profile]
+
+    def to_json(self, pictures: bool = False) -> dict[str, Any]:
+        """The content of ladder.json."""
+        content = {"format": 1, **asdict(self)}
+        for missed in () if pictures else content["result"]["missed"]:
+            del missed["pictures"]
+        return content
+
+
+def step_rows(measurer: Measurer, steps: list[Step], final: Step) -> list[StepRow]:
+    """The machine drifts during a search, so the kept steps are timed once more, together."""
+    runs = []
+    for step in final.lineage:
+        graph = Graph(measurer.target, step.metrics.precision, (step.folder / GRAPH).read_bytes())
+        runs.append((step.model, measurer.open(graph, step.metrics.backend)))
+    times_ms = measurer.latencies_ms(runs)
+    kept_ms, rows = dict(zip(final.lineage, times_ms, strict=True)), []
+    for step in steps:
+        ms, kept = kept_ms.get(step, times_ms[0] / step.metrics.speedup), step in kept_ms
+        fault = step.fault(step.parent) if step.parent else None
+        bundle = f"{step.folder.parent.name}/{step.folder.name}/bundle"
+        rows.append(
+            StepRow(
+                **asdict(replace(step.metrics, latency_ms=ms, speedup=times_ms[0] / ms)),
+                step=step.name,
+                detail=step.result.detail,
+                training_steps=step.result.training_steps,
+                awaits_fine_tuning=step.awaits_fine_tuning,
+                kept=kept,
+                reason=None if kept else fault or "was not built on",
+                bundle=None if step.metrics.breach else bundle,
+            )
+        )
+    return rows
+
+
+def summarize(
+    measurer: Measurer, final: Metrics, exported: Trial, split: str, frames: FrameSet
+) -> Summary:
+    budget, count = measurer.budget, measurer.degraded_frames
+    detectors = [measurer.baselines[0].pipeline(), exported.pipeline()]
+    before, after = (evaluate(detector, frames) for detector in detectors)
+    comparison = compare(before, after)
+
+    guarded = degradations(frames.spec)
+    conditions = [*guarded, *blankings(frames.spec)]
+    harmed, also = (evaluate_degraded(each, frames, conditions, count) for each in detectors)
+    drops = {name: compare(harmed[name], also[name]).map50_95 for name in harmed}
+    return Summary(
+        split,
+        final.backend,
+        final.precision,
+        final.latency_ms,
+        final.speedup,
+        final.estimated,
+        comparison.map50_95,
+        budget.breach(comparison, {each.__name__: drops[each.__name__] for each in guarded}),
+        before.to_json() | diagnose(before),
+        after.to_json() | diagnose(after),
+        missed_objects(before, after, frames.samples, detectors[1]),
+        {
+            name: {"verdict": budget.verdict(drop, len(comparison.classes)), **asdict(drop)}
+            if (drop := comparison.classes.get(name))
+            else {"verdict": "too few examples to tell", "objects": 0, "ap": None, "recall": None}
+            for name in before.names
+        },
+        comparison.confident,
+        comparison.confident_lost,
+        {
+            name: {
+                "original": harmed[name].overall.map50_95,
+                "compressed": also[name].overall.map50_95,
+                "drop": drop,
+            }
+            for name, drop in drops.items()
+        },
+    )

@@ -18,6 +18,7 @@ from dmcep.data.dataset import Dataset, open_dataset
 if TYPE_CHECKING:
     from dmcep.benchmarks.evaluate import Evaluation
     from dmcep.compress.recipe import CompressRecipe
+    from dmcep.compress.result import CompressResult
     from dmcep.core.spec import Target
     from dmcep.train.recipe import Recipe
     from dmcep.train.run import TrainResult
@@ -86,13 +87,12 @@ def compress(
     target: Target | None = None,
     minutes: float | None = None,
     costs: StrPath | None = None,
-    resume: bool = False,
     device: str | None = None,
-) -> dict[str, Any] | None:
+) -> CompressResult | None:
     """Find the fastest model within the accuracy budget, and write it as `out/bundle`.
 
-    A broken budget is part of the result, and raises nothing. Under `torchrun`, every process but
-    the main one returns None.
+    The same call resumes. A broken budget is part of the result, and raises nothing. Under
+    `torchrun`, every process but the main one returns None.
 
     Args:
         checkpoint: A checkpoint, or a bundle from `dmcep import`.
@@ -103,11 +103,10 @@ def compress(
         target: Overrides the recipe's `target`: cpu or tensorrt.
         minutes: Overrides the recipe's time budget.
         costs: The target's times, from `dmcep profile`.
-        resume: Continue the run in `out`.
         device: cpu, cuda or cuda:N. The default is a GPU if there is one.
     """
     require_workstation()
-    from dmcep.compress import ladder
+    from dmcep.compress import run
     from dmcep.compress.recipe import CompressRecipe
     from dmcep.model.device import pick_device
     from dmcep.train.distributed import init_distributed
@@ -116,11 +115,9 @@ def compress(
     settings = _settings("compress", CompressRecipe(), recipe, overrides)
     dataset, costs_file = _dataset(data), Path(costs) if costs else None
     if not init_distributed(pick_device(device)).is_main_process:
-        ladder.assist(Path(checkpoint), dataset, device)
+        run.assist(Path(checkpoint), dataset, device)
         return None
-    return ladder.compress(
-        Path(checkpoint), dataset, Path(out), settings, resume, device, costs_file
-    )
+    return run.compress(Path(checkpoint), dataset, Path(out), settings, device, costs_file)
 
 
 def evaluate(model: StrPath | Detector, data: StrPath | Dataset, split: str = "val") -> Evaluation:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from dmcep import Detector
-from dmcep.compress.passes.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.passes.channels import with_fewer_channels
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth import bscan, reflectors
 from dmcep.data.synth.line import write_strip

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from dmcep.compress.passes.smcfa import BranchPruner, Cut
-from dmcep.compress.passes.channels import with_fewer_channels
 from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.passes.channels import with_fewer_channels
 from dmcep.compress.passes.distill import with_relu
 from dmcep.compress.passes.fusion_weights import with_pooled_weights
+from dmcep.compress.passes.smcfa import BranchPruner, Cut
 from dmcep.core.errors import DmcepError
 from dmcep.core.preprocess import Frame
 from dmcep.export.calibration import calibrate

@@ -3,13 +3,16 @@
 import logging
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from dmcep.cli.options import Checkpoint, Data, Device, Json, Out, RecipeFile, Resume
 from dmcep.cli.output import check_target, print_table, save_json, show_log
 from dmcep.core.errors import require_workstation
+
+if TYPE_CHECKING:
+    from dmcep.compress.result import CompressResult
 
 
 class TargetName(str, Enum):
@@ -33,15 +36,15 @@ def demo(
     task: Annotated[TaskName, Option(help="Fasteners, or ultrasonic B-scans.")] = TaskName.track,
     json: Json = None,
 ) -> None:
-    """Render frames, compress the packaged checkpoint, and show the ladder."""
+    """Render frames, compress the packaged checkpoint, and show each step."""
     require_workstation()
     from dmcep.core.machine import keep_freed_memory
     from dmcep.workflows.demo import run_demo
 
     keep_freed_memory()
     check_target(json)
-    ladder = run_demo(out, task.value)
-    _finish_ladder(ladder, out, json, f"Pictures of detections: {out / 'detections'}")
+    result = run_demo(out, task.value)
+    _show_compressed(result, out, json, f"Pictures of detections: {out / 'detections'}")
 
 
 def train(
@@ -103,7 +106,9 @@ def compress(
     minutes: Annotated[float | None, Option(min=0, help="The time budget. [default: 30]")] = None,
     costs: Annotated[Path | None, Option(help="The target's times, from `dmcep profile`.")] = None,
     recipe: RecipeFile = None,
-    resume: Resume = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Not needed: the same command resumes.")
+    ] = False,
     device: Device = None,
     json: Json = None,
 ) -> None:
@@ -121,11 +126,10 @@ def compress(
         target=target.value if target else None,
         minutes=minutes,
         costs=costs,
-        resume=resume,
         device=device,
     )
     if result:
-        _finish_ladder(result, out, json)
+        _show_compressed(result, out, json)
 
 
 def export(
@@ -200,9 +204,12 @@ def _start_process(device: str | None) -> bool:
     return is_main_process
 
 
-def _finish_ladder(ladder: dict[str, Any], out: Path, json: Path | None, *notes: str) -> None:
+def _show_compressed(
+    compressed: "CompressResult", out: Path, json: Path | None, *notes: str
+) -> None:
     from dmcep.benchmarks import tables
 
+    ladder = compressed.to_json()
     result = ladder["result"]
     print_table(tables.class_table(result["classes"], f"Change by class on {result['split']}"))
     print_table(tables.degraded_table(ladder))

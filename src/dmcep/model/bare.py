@@ -1,7 +1,6 @@
 """An imported detector, of which there is only a graph."""
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import onnx
 
@@ -17,4 +16,4 @@ class BareGraph:
     int8: Calibrations = field(default_factory=dict)
 
 
-Model: TypeAlias = Dmcep | BareGraph
+type Model = Dmcep | BareGraph

@@ -21,7 +21,7 @@ from dmcep.model.checkpoint import read_tensors, write_tensors
 from dmcep.model.counting import count_work
 from dmcep.model.fold import folded
 from dmcep.model.network import Dmcep
-from dmcep.train.batches import crop_side
+from dmcep.train.batches import finish_cost
 from dmcep.train.distributed import get_distributed
 from dmcep.train.loop import Trainer
 from dmcep.train.recipe import Schedule
@@ -184,6 +184,5 @@ def epoch_seconds(model: Dmcep, teacher: Dmcep, frames: FrameSet, schedule: Sche
         start = time.perf_counter()
         trainer.run_epoch(quiet=True)
         times_s.append(time.perf_counter() - start)
-    height, width, crop = frames.spec.height, frames.spec.width, crop_side(frames, schedule)
-    whole_over_crop = height * width / (min(crop, height) * min(crop, width)) if crop else 1
+    whole_over_crop = finish_cost(frames, schedule)
     return min(times_s) * schedule.steps_per_epoch * (1 + schedule.finish * (whole_over_crop - 1))

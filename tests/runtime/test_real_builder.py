@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -69,7 +68,7 @@ def test_without_a_gpu_build_says_so(cli, lean_bundle, tmp_path):
     status, _, error = cli("build", lean_bundle)
     assert status == 2
     assert "no GPU" in error
-    config = Path(__file__).parents[2] / error.split("--config ")[-1].strip(".\n")
+    config = error.split("--config ")[-1].strip(".\n")
     status, printed, _ = cli("build", lean_bundle, "--config", config, "--out", tmp_path / "a.plan")
     assert status == 0
     assert "NOT self-tested" in printed

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 def build(
     bundle: BundlePath,
-    config: Annotated[Path | None, Option(help="Build settings; see the export folder.")] = None,
+    config: Annotated[
+        Path | None, Option(help="A YAML file, or orin-nano, orin-nx, agx-orin, rtx or rtx-ahead.")
+    ] = None,
     variant: Annotated[
         str | None, Option(help="Build only this one: int8-fp16, int8-fp32, fp16 or fp32.")
     ] = None,
@@ -25,6 +27,7 @@ def build(
     """Build, self-test and time each TensorRT variant, and keep the fastest that passes."""
     from dmcep.core.config import load_settings
     from dmcep.core.files import write_atomic
+    from dmcep.core.recipes import find_recipe
     from dmcep.runtime.bundle import Bundle
     from dmcep.runtime.engine_build import BuildSettings
     from dmcep.runtime.profiling import profile_bundle
@@ -33,7 +36,8 @@ def build(
     if out and out.exists() and (out.is_dir() or out.suffix not in (".plan", ".engine", ".trt")):
         raise DmcepError(f"{out} exists and is not a .plan file. Choose another --out.")
     opened = Bundle(bundle)
-    built = build_engine(opened, load_settings(BuildSettings, config), variant)
+    settings = load_settings(BuildSettings, find_recipe("export", config))
+    built = build_engine(opened, settings, variant)
     for name in opened.manifest.variants:
         outcome = "built" if name == built.variant else "not tried"
         if name in built.failures:

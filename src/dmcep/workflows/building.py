@@ -40,7 +40,7 @@ def build_engine(bundle: Bundle, settings: BuildSettings, pinned: str | None = N
     graphs = {name: bundle.graph(graph_key(bundle, "tensorrt", name)) for name in names}
     trt, no_gpu = tensorrt(), why_unusable()
     if no_gpu and not settings.capabilities:
-        ahead = " To build for RTX cards without one, add --config export/rtx-ahead.yaml."
+        ahead = " To build for RTX cards without one, add --config rtx-ahead."
         raise DmcepError(f"There is no GPU to build for. {no_gpu}{ahead * ('rtx' in trt.__name__)}")
     plans, passed, failures = {}, {}, {}
     for name, graph in graphs.items():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dmcep.core.errors import DmcepError, require_workstation
 from dmcep.core.instrument import Instrument, load_instrument
+from dmcep.core.spec import Sensor
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import default_backend, open_backend
 from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
@@ -16,7 +17,8 @@ class Detector(Pipeline):
     `confidence` takes the place of the bundle's per-class thresholds. `instrument` is the profile
     of B-scans in other colours than the model was trained on. With `throughput`, a CPU works on
     one frame for each core, which suits `stream` and calls from several threads. `variant` names
-    one of the bundle's TensorRT graphs, in place of the one that `dmcep build` chose.
+    one of the bundle's TensorRT graphs, in place of the one that `dmcep build` chose. `sensor`
+    states what the raw values mean, where the camera is not the one that the model was trained on.
     """
 
     def __init__(
@@ -29,6 +31,7 @@ class Detector(Pipeline):
         instrument: Instrument | str | os.PathLike[str] | None = None,
         throughput: bool = False,
         variant: str | None = None,
+        sensor: Sensor | None = None,
     ) -> None:
         path = Path(model)
         if confidence is not None and not 0 < confidence <= 1:
@@ -44,7 +47,8 @@ class Detector(Pipeline):
             name, manifest = backend or default_backend(bundle), bundle.manifest
             opened = open_backend(bundle, name, threads, throughput, variant)
             thresholds = confidence or manifest.graphs[str(opened.graph_key)].thresholds
-            super().__init__(opened, manifest.names, manifest.input.reading(instrument), thresholds)
+            spec = manifest.input.reading(instrument).with_sensor(sensor)
+            super().__init__(opened, manifest.names, spec, thresholds)
             return
         if variant is not None:
             raise DmcepError(f"{path} is a checkpoint, and only bundles have variants. Give none.")
@@ -54,5 +58,5 @@ class Detector(Pipeline):
 
         network = load_checkpoint(path)
         opened = open_torch_backend(network, backend or "torch", threads)
-        spec = network.spec.input.reading(instrument)
+        spec = network.spec.input.reading(instrument).with_sensor(sensor)
         super().__init__(opened, network.spec.names, spec, confidence or DEFAULT_THRESHOLD)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from dmcep import api
 from dmcep.cli.main import app, main
 from dmcep.core.config import parse, read_yaml
 from dmcep.data.dataset import open_dataset
@@ -96,6 +97,20 @@ def test_the_python_examples_run(name, checkout, capsys):
     (example,) = blocks(ROOT / "docs" / name, "python")
     exec(example, {})
     assert capsys.readouterr().out
+
+
+def test_the_api_examples_run(checkout, capsys, monkeypatch):
+    train, compress = api.train, api.compress
+    tiny = {"init": STAND_INS["CHECKPOINT"], "imgsz": 64, "epochs": 1, "batch": 2}
+    brief = {"minutes": 0, "max_drop": 100}
+    monkeypatch.setattr(loop, "batches", lambda *arguments: islice(batches(*arguments), 1))
+    monkeypatch.setattr(api, "train", lambda *x, **options: train(*x, **options | tiny))
+    monkeypatch.setattr(api, "compress", lambda *x, **options: compress(*x, **options | brief))
+    monkeypatch.setattr("logging.basicConfig", lambda level: None)
+    for example in blocks(ROOT / "docs/api.md", "python"):
+        exec(example, {})
+    printed = capsys.readouterr().out
+    assert re.search(r"Epoch 1 scored .*x as fast.*fastener: recall.*map50_95=", printed, re.DOTALL)
 
 
 @pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")])

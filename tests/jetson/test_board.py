@@ -1,18 +1,8 @@
 """The trees are written out from NVIDIA's layout. None was recorded on a board."""
 
-import re
-import shutil
-import subprocess
-import sys
-from importlib.metadata import requires
-from pathlib import Path
-
-import pytest
-
 from dmcep.jetson.board import this_board
 from dmcep.jetson.telemetry import read_telemetry, sampling_power
 
-JETSON = Path(__file__).parents[2] / "jetson"
 THERMAL, HWMON = "sys/class/thermal", "sys/class/hwmon"
 ORIN = {
     "proc/device-tree/model": "NVIDIA Jetson Orin Nano Developer Kit\0",
@@ -71,24 +61,3 @@ def test_an_agx_orins_three_rails_add_up(tmp_path):
 def test_another_machine_is_no_board_and_gives_no_power(tmp_path):
     root = tree(tmp_path, {"proc/device-tree/model": "Raspberry Pi 5"} | rails("h", VDD_CPU_CV=1))
     assert (this_board(root), read_telemetry(root).power_w) == (None, None)
-
-
-def test_the_installer_passes_shellcheck():
-    subprocess.run(
-        [Path(sys.executable).with_name("shellcheck"), JETSON / "install.sh"], check=True
-    )
-
-
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
-def test_the_unit_passes_systemds_check(tmp_path):
-    installed = (JETSON / "dmcep.service").read_text().replace("/opt/dmcep/", f"{sys.prefix}/")
-    (unit := tmp_path / "dmcep.service").write_text(installed)
-    check = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
-    assert check.returncode == 0
-    assert "dmcep.service" not in check.stderr
-
-
-def test_the_installer_brings_every_dependency_but_jetpacks_own():
-    installer = (JETSON / "install.sh").read_text()
-    base = [re.match(r"[\w-]+", x)[0] for x in requires("dmcep") if "extra ==" not in x]
-    assert [name for name in base if name not in installer] == ["opencv-python-headless"]

@@ -50,7 +50,8 @@ def postprocess(
     boxes, scores = boxes[rows], scores[rows, classes]
     if size:
         boxes = boxes.clip(0, np.array(size * 2, np.float32))
-    corner_and_size = np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], 1)
+    # To OpenCV, two boxes whose areas add up to 0 or less are duplicates, wherever they are.
+    corner_and_size = np.concatenate([boxes[:, :2], (boxes[:, 2:] - boxes[:, :2]).clip(1e-3)], 1)
     kept = cv2.dnn.NMSBoxesBatched(corner_and_size, scores, classes, 0, nms_iou)  # type: ignore
     keep = np.asarray(kept, np.int64)
     return Detections(boxes[keep], scores[keep], classes[keep], bool(passed[-1].any()))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dmcep.core.boxes import pairwise_iou
 from dmcep.core.preprocess import Frame, to_feed
@@ -12,6 +13,7 @@ from dmcep.runtime.postprocess import postprocess
 
 _BOXES_KEPT = 20
 _SAME_PLACE_IOU = 0.7
+_SMALLEST_SIDE_PIXELS = 4
 _SCORE_TOLERANCE = 0.15
 """Kernels round differently, and in INT8 that moves a doubtful score by several hundredths."""
 
@@ -32,7 +34,7 @@ def disagreement(
         # Against all candidates: which of two near-equal boxes survives NMS is chance.
         everywhere = _clipped(boxes, frame)
         for each in stored:
-            near = pairwise_iou(np.array([each.box]), everywhere)[0] >= _SAME_PLACE_IOU
+            near = _overlap([each.box], everywhere) >= _SAME_PLACE_IOU
             if (score := scores[near, each.kind].max(initial=0)) < each.score - _SCORE_TOLERANCE:
                 return f"a box in frame {number} scores {score:.2f} instead of {each.score:.2f}"
         weakest = stored[-1].score if len(stored) == _BOXES_KEPT else 0
@@ -63,4 +65,13 @@ def _clipped(boxes: np.ndarray, frame: Frame) -> np.ndarray:
 
 
 def _touch(first: Box, second: Box) -> bool:
-    return bool(pairwise_iou(np.array([first.box]), np.array([second.box]))[0, 0] > 0.3)
+    return bool(_overlap([first.box], [second.box])[0] > 0.3)
+
+
+def _overlap(one: ArrayLike, others: ArrayLike) -> np.ndarray:
+    """IoU, with thin boxes widened: one with no area would not even overlap itself."""
+    boxes = np.concatenate([one, others])
+    centres, sides = (boxes[:, 2:] + boxes[:, :2]) / 2, np.abs(boxes[:, 2:] - boxes[:, :2])
+    reach = sides.clip(_SMALLEST_SIDE_PIXELS) / 2
+    boxes = np.hstack([centres - reach, centres + reach])
+    return pairwise_iou(boxes[:1], boxes[1:])[0]

@@ -13,6 +13,7 @@ from dmcep.core.spec import DepthSpec, Resize
 from dmcep.data.dataset import Dataset
 from dmcep.export.foreign import Foreign
 from dmcep.export.import_spec import ImageInput, ImportSpec
+from dmcep.export.layouts import Layout
 from dmcep.export.wrapping import wrapped
 from dmcep.runtime.loading import graph_backend
 from dmcep.runtime.pipeline import Pipeline
@@ -24,14 +25,19 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def doubts(
-    foreign: Foreign, spec: ImportSpec, depth: DepthSpec | None, dataset: Dataset, map50: float
+    foreign: Foreign,
+    spec: ImportSpec,
+    depth: DepthSpec | None,
+    layout: Layout,
+    dataset: Dataset,
+    map50: float,
 ) -> list[str]:
     """Tries the usual mistakes one at a time, on a few `val` frames."""
     labelled = [each for each in dataset.samples("val") if len(dataset.labels(each).classes)]
     samples = labelled[:: max(len(labelled) // _FRAMES, 1)][:_FRAMES]
 
     def scored(variant: ImportSpec) -> Evaluation:
-        model = wrapped(foreign, variant, depth)
+        model = wrapped(foreign, variant, depth, layout)
         backend = graph_backend(model.graph.SerializeToString(), "onnxruntime", throughput=True)
         frames = ordered_map(lambda sample: dataset.load(sample, model.spec.input), samples)
         return evaluate(Pipeline(backend, spec.names, model.spec.input), frames)
@@ -59,8 +65,8 @@ def doubts(
 
 def _variants(spec: ImportSpec, channels: int) -> Iterator[tuple[str, ImportSpec]]:
     changes = [("resize", each) for each in get_args(Resize)]
-    changes += [("boxes", each) for each in ("xyxy", "cxcywh", "xywh")]
-    changes += [("box_unit", each) for each in ("pixels", "fractions")]
+    if spec.boxes in (decoded := ("xyxy", "cxcywh", "xywh")):
+        changes += [("boxes", each) for each in decoded]
     for key, value in changes:
         if getattr(spec, key) != value:
             yield f"{key}: {value}", replace(spec, **{key: value})

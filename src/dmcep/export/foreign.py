@@ -1,5 +1,7 @@
-"""Reads someone else's ONNX detector, and finds which of its tensors is which."""
+"""Reads someone else's ONNX detector, and finds which of its inputs is which."""
 
+import graphlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -10,12 +12,15 @@ from onnx import TensorProto
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_size
+from dmcep.export.fp32 import FLOATS, graphs_in, in_fp32
 from dmcep.export.import_spec import ImportSpec
 from dmcep.export.trace import OPSET, tidied
 from dmcep.runtime.bundle import OTHER_FILE
 
 LARGEST_MB = 1000
-_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "ConvInteger")
+_QUANTIZED = re.compile("QuantizeLinear|DequantizeLinear|QLinear|Integer")
+_NMS = re.compile("NonMaxSuppression|NMS|nms")
+"""Also TensorRT's plugins, such as EfficientNMS_TRT."""
 
 
 class Port(NamedTuple):
@@ -37,27 +42,13 @@ class Planes(NamedTuple):
     size: tuple[int, ...]
 
 
-class Rows(NamedTuple):
-    """An output with some columns for each candidate."""
-
-    port: Port
-    columns: int
-    columns_first: bool
-
-    @property
-    def candidates(self) -> int:
-        return self.port.shape[1 + self.columns_first]
-
-
 @dataclass(frozen=True)
 class Foreign:
-    """A simplified graph with fixed shapes."""
+    """A simplified FP32 graph with fixed shapes."""
 
     model: onnx.ModelProto
     image: Planes
     depth: Planes | None
-    outputs: tuple[Rows, ...]
-    """Side by side, their columns are a box, perhaps an objectness, and each class's score."""
 
     @property
     def image_channels(self) -> int:
@@ -73,6 +64,8 @@ def read_graph(path: Path) -> onnx.ModelProto:
         if sum(_bytes(tensor) for tensor in model.graph.initializer) > LARGEST_MB * 1e6:
             raise ValueError(f"its weights have over {LARGEST_MB} MB")
         onnx.load_external_data_for_model(model, str(path.parent))  # Only from that folder.
+        _check_operators(model, path)
+        _sort_nodes(model.graph)
         onnx.checker.check_model(model)
     except (DecodeError, ValueError, KeyError, onnx.checker.ValidationError) as error:
         cause = (str(error).splitlines() or ["unknown"])[0][:200]
@@ -91,19 +84,39 @@ def refuse(model: onnx.ModelProto, path: Path, problem: str) -> NoReturn:
 
 
 def understood(model: onnx.ModelProto, spec: ImportSpec, path: Path) -> Foreign:
-    operators = {node.op_type for node in model.graph.node}
-    if "NonMaxSuppression" in operators:
-        refuse(model, path, "It suppresses duplicates itself. Export it without NMS.")
-    halved = any(tensor.data_type == TensorProto.FLOAT16 for tensor in model.graph.initializer)
-    if halved or operators.intersection(_QUANTIZED):
-        refuse(model, path, "It is not in FP32. Export it so, and let `dmcep compress` do INT8.")
     try:
         image, depth = _inputs(_ports(model)[0], spec)
-        model = _fixed(model, [image, *filter(None, [depth])])
-        outputs = _outputs(_ports(model)[1], len(spec.names), "TopK" in operators)
+        fixed = _fixed(in_fp32(model), [image, *filter(None, [depth])])
+        if any(node.op_type in ("NonZero", "Compress") for node in fixed.graph.node):
+            raise ValueError("Its shapes depend on the picture. Export it without a threshold.")
     except ValueError as error:
         refuse(model, path, str(error))
-    return Foreign(model, image, depth, outputs)
+    return Foreign(fixed, image, depth)
+
+
+def _check_operators(model: onnx.ModelProto, path: Path) -> None:
+    bodies = (*graphs_in(model.graph), *model.functions)
+    operators = " ".join({node.op_type for body in bodies for node in body.node})
+    if _NMS.search(operators):
+        refuse(
+            model,
+            path,
+            "It has NMS inside, with a fixed threshold. Export it without NMS: for Ultralytics, "
+            "leave out nms=True; for YOLOv7, give --grid and not --end2end.",
+        )
+    if _QUANTIZED.search(operators):
+        refuse(model, path, "It is quantized. Export FP32 or FP16: `dmcep compress` does INT8.")
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime's FP16 converter appends its casts, out of the order that ONNX requires."""
+    makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    needs = [[makers[x] for x in node.input if x in makers] for node in graph.node]
+    if any(earlier > index for index, each in enumerate(needs) for earlier in each):
+        order = graphlib.TopologicalSorter(dict(enumerate(needs))).static_order()
+        nodes = [graph.node[index] for index in order]
+        graph.ClearField("node")
+        graph.node.extend(nodes)
 
 
 def _bytes(tensor: TensorProto) -> int:
@@ -136,8 +149,11 @@ def _inputs(ports: list[Port], spec: ImportSpec) -> tuple[Planes, Planes | None]
     channels = image.channels - (depth == image)
     if channels not in (1, 3) or (depth and depth != image and depth.channels not in (1, 3)):
         raise ValueError("A stream takes 1 or 3 channels. State a further one under `depth`.")
-    if depth and (depth.size != image.size or depth.port.kind != TensorProto.FLOAT):
-        raise ValueError("Depth must be FP32, and of the image's size. Export it so.")
+    if depth and (depth.size != image.size or depth.port.kind not in FLOATS):
+        raise ValueError("Depth must be a float, and of the image's size. Export it so.")
+    scaling = spec.image.scale, set(spec.image.mean), set(spec.image.std)
+    if image.port.kind == TensorProto.UINT8 and scaling != (1, {0}, {1}):
+        raise ValueError("It takes bytes. State `image.scale: 1`, with no `mean` or `std`.")
     if channels == 3 and not spec.image.order:
         raise ValueError("State `image.order` in --spec: rgb or bgr.")
     if {len(spec.image.mean), len(spec.image.std)} - {1, channels}:
@@ -174,30 +190,3 @@ def _fixed(model: onnx.ModelProto, inputs: list[Planes]) -> onnx.ModelProto:
         raise ValueError(
             f"It cannot be simplified ({cause}). Export it with opset {OPSET}."
         ) from error
-
-
-def _outputs(ports: list[Port], classes: int, ranks: bool) -> tuple[Rows, ...]:
-    def rows(port: Port, *columns: int) -> Rows | None:
-        if len(port.shape) != 3 or port.shape[0] != 1 or not all(port.shape):
-            return None
-        first = port.shape[1] < port.shape[2]
-        return Rows(port, min(port.shape[1:]), first) if min(port.shape[1:]) in columns else None
-
-    if len(ports) == 1 and (only := rows(ports[0], 4 + classes, 5 + classes)):
-        if ranks and only.columns == 6:
-            raise ValueError("That looks like a list of final detections. Export dense outputs.")
-        return (only,)
-    if len(ports) == 2:
-        # With four classes the shapes are alike. Then the names decide, or else the order.
-        ports = sorted(
-            ports, key=lambda port: ("box" not in port.name.lower(), 4 not in port.shape)
-        )
-        for first, second in ports, ports[::-1]:
-            boxes, scores = rows(first, 4), rows(second, classes)
-            if boxes and scores and boxes.candidates == scores.candidates:
-                return boxes, scores
-    raise ValueError(
-        f"With {classes} names, dmcep takes one output of [1, N, {4 + classes}] or, with an "
-        f"objectness, [1, N, {5 + classes}], or two of [1, N, 4] and [1, N, {classes}], in either "
-        "order of axes. Export decoded boxes and scores before NMS, or correct `names`."
-    )

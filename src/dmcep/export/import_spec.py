@@ -2,7 +2,7 @@
 
 import ast
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -42,7 +42,8 @@ class ImportSpec:
     names: tuple[str, ...]
     image: ImageInput
     resize: Resize
-    boxes: Literal["xyxy", "cxcywh", "xywh"]
+    boxes: Literal["xyxy", "cxcywh", "xywh", "yolox", "yolov5"]
+    """The last two are undecoded: offsets from a cell, and for `yolov5` from `anchors`."""
     depth: DepthInput | None = None
     size: tuple[int, int] | None = None
     """Height and width, if the graph leaves them open."""
@@ -52,6 +53,10 @@ class ImportSpec:
     scores: Literal["probabilities", "logits"] = "probabilities"
     best_class_only: bool = False
     nms_iou: float = NMS_IOU
+    anchors: tuple[tuple[float, ...], ...] = ()
+    """Each level's widths and heights in pixels, alternating. The finest level comes first."""
+    outputs: tuple[str, ...] = ()
+    """The outputs to read, if the graph has several that could be meant."""
 
     def __post_init__(self) -> None:
         check_range(self, 0, 255, "pad")
@@ -60,6 +65,12 @@ class ImportSpec:
             raise ValueError("`names` needs each class once, in the order of the graph's scores.")
         if self.depth and not math.isfinite(self.depth.scale + self.depth.offset + self.depth.pad):
             raise ValueError("`depth` holds a number that is not finite. Correct it.")
+        if self.anchors and self.boxes != "yolov5":
+            raise ValueError("`anchors` are only used with `boxes: yolov5`. State that.")
+        for level in self.anchors:
+            paired = level and len(level) == len(self.anchors[0]) and len(level) % 2 == 0
+            if not paired or not all(0 < side < math.inf for side in level):
+                raise ValueError("`anchors` needs as many widths and heights above 0 in each list.")
 
 
 def ultralytics_spec(metadata: dict[str, str], path: Path) -> ImportSpec | None:
@@ -81,3 +92,10 @@ def ultralytics_spec(metadata: dict[str, str], path: Path) -> ImportSpec | None:
         )
     except (KeyError, ValueError, TypeError, SyntaxError, RecursionError):
         return None
+
+
+def for_ultralytics_head(spec: ImportSpec, rtdetr: bool, end_to_end: bool) -> ImportSpec:
+    """`spec`, with what `predict` does differently for the heads that need no NMS."""
+    if rtdetr:
+        return replace(spec, resize="stretch", box_unit="fractions", nms_iou=1)
+    return replace(spec, boxes="xyxy", nms_iou=1) if end_to_end else spec

@@ -1,5 +1,6 @@
 """Gives someone else's graph the inputs and outputs of our own."""
 
+import math
 import re
 from dataclasses import fields
 from typing import Any
@@ -11,7 +12,9 @@ from onnx import TensorProto, helper, numpy_helper
 from dmcep.core.conventions import hole_value
 from dmcep.core.spec import Conventions, DepthScaling, DepthSpec, InputSpec
 from dmcep.export.foreign import Foreign, Planes
+from dmcep.export.fp32 import REPLACED
 from dmcep.export.import_spec import ImageInput, ImportSpec
+from dmcep.export.layouts import Layout, Table, grid_strides
 from dmcep.export.trace import OUTPUTS
 from dmcep.model.architecture import TaskSpec
 from dmcep.model.bare import BareGraph
@@ -21,7 +24,10 @@ from dmcep.runtime.profile import IMPORTED
 _PREFIX = f"{IMPORTED}/"
 
 
-def wrapped(foreign: Foreign, spec: ImportSpec, depth_files: DepthSpec | None) -> BareGraph:
+def wrapped(
+    foreign: Foreign, spec: ImportSpec, depth_files: DepthSpec | None, layout: Layout | None
+) -> BareGraph:
+    """Without a `layout`, the graph keeps its own outputs, in their order."""
     inner, size = onnx.compose.add_prefix(foreign.model, _PREFIX), foreign.image.size
     convs = (node for node in inner.graph.node if node.op_type == "Conv")
     for number, node in enumerate(convs):
@@ -40,16 +46,12 @@ def wrapped(foreign: Foreign, spec: ImportSpec, depth_files: DepthSpec | None) -
             )
     _feed(graph, image, foreign.image)
     graph.nodes += inner.graph.node
-    count = _decode(graph, foreign, spec)
-    shapes = [1, count, 4], [1, count, len(spec.names)]
+    outputs = _decode(graph, layout, spec, size) if layout else list(inner.graph.output)
     whole = helper.make_graph(
         graph.nodes,
         IMPORTED,
         [helper.make_tensor_value_info(name, *kind) for name, kind in inputs.items()],
-        [
-            helper.make_tensor_value_info(x, TensorProto.FLOAT, y)
-            for x, y in zip(OUTPUTS, shapes, strict=True)
-        ],
+        outputs,
         [*graph.constants, *inner.graph.initializer],
     )
     model = helper.make_model(whole, opset_imports=inner.opset_import, ir_version=inner.ir_version)
@@ -99,38 +101,88 @@ def _depth(graph: _Builder, scaling: DepthScaling) -> str:
 def _feed(graph: _Builder, tensor: str, planes: Planes) -> None:
     if planes.channels_last:
         tensor = graph.op("Transpose", tensor, perm=[0, 2, 3, 1])
-    if planes.port.kind != TensorProto.FLOAT:
+    if planes.port.kind not in (TensorProto.FLOAT, *REPLACED):
         tensor = graph.op("Cast", tensor, to=planes.port.kind)
     graph.op("Identity", tensor, out=(_PREFIX + planes.port.name,))
 
 
-def _decode(graph: _Builder, foreign: Foreign, spec: ImportSpec) -> int:
-    """The likeliest candidates as corners in pixels and scores, best first. Returns how many."""
-    parts = [
-        graph.op(
-            "Transpose", _PREFIX + x.port.name, perm=[0, 2, 1] if x.columns_first else [0, 1, 2]
-        )
-        for x in foreign.outputs
-    ]
-    rows, columns = graph.op("Concat", *parts, axis=2), sum(x.columns for x in foreign.outputs)
-    scores, count = graph.part(rows, 4, columns), min(CANDIDATES, foreign.outputs[0].candidates)
+def _decode(
+    graph: _Builder, layout: Layout, spec: ImportSpec, size: tuple[int, ...]
+) -> list[onnx.ValueInfoProto]:
+    """The likeliest candidates as corners in pixels and a score for each class, best first."""
+    tables = [_rows(graph, table) for table in layout.tables]
+    rows, classes = graph.op("Concat", *tables, axis=1 if layout.stacked else 2), len(spec.names)
+    end = {"scores": 4 + classes, "objectness": 5 + classes, "class": 5}[layout.after_box]
+    boxes, scores = graph.part(rows, 0, 4), graph.part(rows, 4, end)
     if spec.scores == "logits":
         scores = graph.op("Sigmoid", scores)
-    if columns > 4 + len(spec.names):
-        scores = graph.op("Mul", graph.part(scores, 0, 1), graph.part(scores, 1, columns))
-    best = graph.op("ReduceMax", scores, [0, 2], keepdims=0)
+    if layout.after_box == "objectness":
+        scores = graph.op("Mul", graph.part(scores, 0, 1), graph.part(scores, 1, end))
+    best, count = graph.op("ReduceMax", scores, [0, 2], keepdims=0), min(CANDIDATES, layout.rows)
     order = graph.op("TopK", best, [count], out=("wrapper/best", "wrapper/order"))
-    boxes, scores = (graph.op("Gather", x, order, axis=1) for x in (graph.part(rows, 0, 4), scores))
-    if spec.best_class_only:
+    boxes, scores = (graph.op("Gather", x, order, axis=1) for x in (boxes, scores))
+    if layout.after_box == "class":
+        number = graph.op("Round", graph.op("Gather", graph.part(rows, 5, 6), order, axis=1))
+        wins = graph.op("Equal", number, np.arange(classes, dtype=float))
+        scores = graph.op("Where", wins, scores, 0.0)
+    elif spec.best_class_only:
         wins = graph.op("Equal", scores, graph.op("ReduceMax", scores, [2]))
         scores = graph.op("Where", wins, scores, 0.0)
+    if spec.boxes in ("yolox", "yolov5"):
+        boxes = _from_cells(
+            graph, boxes, graph.op("Gather", _cells(layout, spec, size), order), spec
+        )
+    elif spec.box_unit == "fractions":
+        boxes = graph.op("Mul", boxes, np.array(size[::-1] * 2, float))
     if spec.boxes != "xyxy":
         point, sides = graph.part(boxes, 0, 2), graph.part(boxes, 2, 4)
-        if spec.boxes == "cxcywh":
+        if spec.boxes != "xywh":
             point = graph.op("Sub", point, graph.op("Mul", sides, 0.5))
         boxes = graph.op("Concat", point, graph.op("Add", point, sides), axis=2)
-    if spec.box_unit == "fractions":
-        boxes = graph.op("Mul", boxes, np.array(foreign.image.size[::-1] * 2, float))
-    for tensor, name in zip((boxes, scores), OUTPUTS, strict=True):
-        graph.op("Identity", tensor, out=(name,))
-    return count
+    return [
+        helper.make_tensor_value_info(
+            graph.op("Identity", tensor, out=(name,)), TensorProto.FLOAT, [1, count, columns]
+        )
+        for tensor, name, columns in zip((boxes, scores), OUTPUTS, (4, classes), strict=True)
+    ]
+
+
+def _rows(graph: _Builder, table: Table) -> str:
+    values = graph.op("Cast", _PREFIX + table.name, to=TensorProto.FLOAT)
+    values = graph.op("Transpose", graph.op("Reshape", values, table.shape), perm=table.axes)
+    return graph.op("Reshape", values, [1, table.rows, table.columns])
+
+
+def _cells(layout: Layout, spec: ImportSpec, size: tuple[int, ...]) -> np.ndarray:
+    """For each row, in pixels: its cell's x and y, the stride twice, and its anchor's sides."""
+    if layout.stacked:
+        grids = [[x.shape[axis] for axis in x.axes[1:3]] for x in layout.tables]
+        strides = [2 ** round(math.log2(size[0] / height)) for height, _ in grids]
+        anchors = [np.reshape(each, (-1, 2)).tolist() for each in spec.anchors]
+    else:
+        strides = list(grid_strides(layout.rows, size))
+        grids = [[math.ceil(side / stride) for side in size] for stride in strides]
+        anchors = [[(stride, stride)] for stride in strides]
+    cells = [
+        (x * stride, y * stride, stride, stride, *anchor)
+        for grid, stride, level in zip(grids, strides, anchors, strict=True)
+        for anchor in level
+        for y, x in np.ndindex(*grid)
+    ]
+    return np.array(cells, float)
+
+
+def _from_cells(graph: _Builder, boxes: str, cells: str, spec: ImportSpec) -> str:
+    """Centres and sides in pixels, by the equations of YOLOX or of YOLOv5."""
+    if spec.boxes == "yolox":
+        offset, growth = graph.part(boxes, 0, 2), graph.op("Exp", graph.part(boxes, 2, 4))
+    else:
+        boxes = graph.op(
+            "Mul", graph.op("Sigmoid", boxes) if spec.scores == "logits" else boxes, 2.0
+        )
+        offset, root = graph.op("Sub", graph.part(boxes, 0, 2), 0.5), graph.part(boxes, 2, 4)
+        growth = graph.op("Mul", root, root)
+    centre = graph.op(
+        "Add", graph.part(cells, 0, 2), graph.op("Mul", offset, graph.part(cells, 2, 4))
+    )
+    return graph.op("Concat", centre, graph.op("Mul", growth, graph.part(cells, 4, 6)), axis=2)

@@ -1,15 +1,13 @@
 """Makes a bundle of someone else's ONNX detector."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-
-import onnx
 
 from dmcep.benchmarks.evaluate import Evaluation
 from dmcep.core.config import parse, read_yaml
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256
-from dmcep.core.preprocess import Frame, to_feed
 from dmcep.core.spec import TARGETS, DepthSpec
 from dmcep.data.dataset import Dataset
 from dmcep.data.frames import FrameSet
@@ -18,13 +16,12 @@ from dmcep.export.doubts import doubts
 from dmcep.export.foreign import read_graph, refuse, understood
 from dmcep.export.graphs import lower
 from dmcep.export.import_spec import ImportSpec, ultralytics_spec
+from dmcep.export.probing import choose_layout, run_graph
 from dmcep.export.trace import tidied
 from dmcep.export.trial import Trial
 from dmcep.export.wrapping import wrapped
 from dmcep.export.writer import selftest_frames, write_bundle
-from dmcep.model.bare import BareGraph
 from dmcep.model.counting import gflops
-from dmcep.runtime.loading import graph_backend
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,18 @@ def import_detector(
     if path.resolve().is_relative_to(out.resolve()):
         raise DmcepError(f"{path} would be replaced by the result. Choose another --out.")
     graph = read_graph(path)
-    spec = _spec(graph, path, spec_file)
+    metadata = {each.key: each.value for each in graph.metadata_props}
+    known = ultralytics_spec(metadata, path)
+    if not spec_file and not known:
+        refuse(
+            graph,
+            path,
+            "It is no Ultralytics export, so describe its preprocessing, boxes and class names "
+            "with --spec FILE. export/import-example.yaml shows how.",
+        )
+    stated = read_yaml(spec_file) if spec_file else {}
+    described = partial(parse, ImportSpec, stated, spec_file or path)
+    spec = described(known)
     foreign = understood(graph, spec, path)
     provenance = {"checkpoint": sha256(graph.SerializeToString())}
     depth = None
@@ -53,47 +61,24 @@ def import_detector(
         dataset = dataset.for_classes(spec.names)
         provenance["data"] = dataset.fingerprint("val")
         depth = depth and depth_spec(surveyed(dataset.samples("val")), (64, 64))
-    model = wrapped(foreign, spec, depth)
+    probe = wrapped(foreign, spec, depth, None)
+    val = FrameSet(dataset, "val", probe.spec.input) if dataset else None
+    frames = selftest_frames(probe.spec.input, val)
+    try:
+        outputs = run_graph(foreign, probe, frames)
+        layout, spec = choose_layout(foreign, outputs, metadata, known, described)
+    except ValueError as error:
+        refuse(graph, path, str(error))
+    model = wrapped(foreign, spec, depth, layout)
     model = replace(model, graph=tidied(model.graph))
-    val = FrameSet(dataset, "val", model.spec.input) if dataset else None
-    selftest = selftest_frames(model.spec.input, val)
-    _check_scores(model, selftest[0], path)
-    trials = [
-        Trial(lower(model.graph, x, "fp32", None), model.spec, selftest, val) for x in TARGETS
-    ]
+    if model.spec.input != probe.spec.input:
+        val = FrameSet(dataset, "val", model.spec.input) if dataset else None
+        frames = selftest_frames(model.spec.input, val)
+    trials = [Trial(lower(model.graph, x, "fp32", None), model.spec, frames, val) for x in TARGETS]
     write_bundle(out, trials, gflops(model), provenance, measure="all" if val else "none")
     if not dataset:
         return Imported(spec)
     evaluation = trials[0].validation
     return Imported(
-        spec, evaluation, doubts(foreign, spec, depth, dataset, evaluation.overall.map50)
+        spec, evaluation, doubts(foreign, spec, depth, layout, dataset, evaluation.overall.map50)
     )
-
-
-def _spec(graph: onnx.ModelProto, path: Path, spec_file: Path | None) -> ImportSpec:
-    known = ultralytics_spec({each.key: each.value for each in graph.metadata_props}, path)
-    if spec_file:
-        return parse(ImportSpec, read_yaml(spec_file), spec_file, known)
-    if known is None:
-        refuse(
-            graph,
-            path,
-            "It is no Ultralytics export, so describe its preprocessing, boxes and class names "
-            "with --spec FILE. export/import-example.yaml shows how.",
-        )
-    return known
-
-
-def _check_scores(model: BareGraph, frame: Frame, path: Path) -> None:
-    try:
-        scores = graph_backend(model.graph.SerializeToString(), "onnxruntime")(to_feed([frame]))[1]
-    except Exception as error:  # ONNX Runtime's errors share no base class.
-        raise DmcepError(
-            f"{path} does not run on ONNX Runtime ({str(error)[:200]}). Export it with standard "
-            "operators only."
-        ) from error
-    if not -1e-3 <= scores.min() <= scores.max() <= 1 + 1e-3:
-        raise DmcepError(
-            f"{path} gives scores from {scores.min():.3g} to {scores.max():.3g}. If they are "
-            "logits, state `scores: logits` in --spec. Otherwise check `names` and the scaling."
-        )

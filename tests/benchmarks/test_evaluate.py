@@ -45,13 +45,18 @@ def pycocotools_scores(detections, labels):
             "area": size.prod(),
         }
 
-    truth = [row(i, *x) for i, f in enumerate(labels) for x in zip(f.boxes, f.classes, strict=True)]
+    truth = [
+        {**row(index, *each), "iscrowd": is_crowd}
+        for index, frame in enumerate(labels)
+        for is_crowd, part in enumerate(filter(None, (frame, frame.crowd)))
+        for each in zip(part.boxes, part.classes, strict=True)
+    ]
     coco = COCO()
     coco.dataset = {
         "info": {},
         "images": [{"id": index} for index in range(len(labels))],
         "categories": [{"id": index} for index in range(3)],
-        "annotations": [{**x, "id": index + 1, "iscrowd": 0} for index, x in enumerate(truth)],
+        "annotations": [{**x, "id": index + 1} for index, x in enumerate(truth)],
     }
     coco.createIndex()
     results = [
@@ -71,6 +76,33 @@ def test_map_equals_pycocotools(seed, monkeypatch):
     assert 0.05 < overall.map50_95 < overall.map50 < 0.95
     expected = pycocotools_scores(*random_frames(seed))
     np.testing.assert_allclose([overall.map50_95, overall.map50], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_map_equals_pycocotools_with_crowd_regions(seed):
+    detections, whole = random_frames(seed)
+    # Each frame's first object is lost in a crowd region, which covers it wholly or in part.
+    margins = np.random.default_rng(seed).uniform(-30, 8, (len(whole), 4)) * (1, 1, -1, -1)
+    plain = [Labels(x.boxes[1:], x.classes[1:]) for x in whole]
+    labels = [
+        replace(rest, crowd=Labels(x.boxes[:1] + margin, x.classes[:1]))
+        for rest, x, margin in zip(plain, whole, margins, strict=True)
+    ]
+    overall = scored(detections, labels).overall
+    expected = pycocotools_scores(detections, labels)
+    np.testing.assert_allclose([overall.map50_95, overall.map50], expected, atol=1e-6)
+    assert overall.map50 > scored(detections, plain).overall.map50 + 0.02
+
+
+def test_a_detection_in_a_crowd_region_of_its_class_is_no_false_alarm():
+    boxes = np.array([[0.0, 0, 10, 10], [20, 0, 30, 10], [20, 20, 30, 30], [60, 0, 70, 10]])
+    found = Detections(boxes, np.array([0.9, 0.8, 0.7, 0.6]), np.array([0, 0, 1, 0]))
+    crowd = Labels(np.array([[15.0, 0, 50, 50]]), np.array([0]))
+    labels = Labels(boxes[:1], np.array([0]), crowd)
+    evaluation = scored([found], [labels])
+    assert [x.reported_per_frame(0.25).tolist() for x in evaluation.matches] == [[2], [1], [0]]
+    assert (evaluation.overall.precision, evaluation.overall.recall) == (0.5, 1)
+    assert labels.in_crowd(boxes, found.classes).tolist() == [False, True, False, False]
 
 
 def test_precision_and_recall_on_a_worked_example():

@@ -61,6 +61,8 @@ def test_gray_saved_as_colour_gives_the_same_frame(code):
         (GRAY, BED[:64], "same area"),
         (GRAY, None, "missing"),
         (None, BED, "not an array"),
+        (GRAY.ravel(), BED, r"image is uint8 with shape \(16384,\)"),
+        (GRAY, BED.ravel(), r"depth is uint16 with shape \(16384,\)"),
     ],
 )
 def test_unusable_arrays_are_refused(image, depth, message):

@@ -224,7 +224,81 @@ def voc_from_roboflow(x):
     x.frames("{split}/{stem}.jpg", "{split}/{stem}_depth.png", "{split}/{stem}.xml", "valid")
 
 
+def pose(x, values, stated, hidden=(0, 0, 0)):
+    """Each box is followed by three keypoints, of which the last is not labelled."""
+    x.standard(f"train: images/train\nval: images/val\n{LISTED}{stated}")
+    for path in x.home.glob("labels/*/*"):
+        rows = [
+            (
+                k,
+                a,
+                b,
+                w,
+                h,
+                *(a, b - h / 3, 2)[:values],
+                *(a + w / 4, b, 1)[:values],
+                *hidden[:values],
+            )
+            for k, a, b, w, h in (map(float, row.split()) for row in path.read_text().splitlines())
+        ]
+        path.write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
+
+
+def keypoints(x):
+    pose(x, 2, "kpt_shape: [3, 2]\nflip_idx: [0, 2, 1]", hidden=(0.9, 0.1))
+
+
+def keypoints_with_visibility(x):
+    pose(x, 3, "kpt_shape: [3, 3]")
+
+
+def keypoints_unstated(x):
+    pose(x, 2, "")
+
+
+def keypoints_with_visibility_unstated(x):
+    pose(x, 3, "")
+
+
+def rewritten(x, pattern, old, new):
+    for path in x.home.glob(pattern):
+        path.write_text(path.read_text().replace(old, new))
+
+
+def voc_of_no_size(x):
+    voc(x)
+    rewritten(x, "Annotations/*", f"{SIDE}</width><height>{SIDE}", "0</width><height>0")
+
+
+def coco_of_no_size(x):
+    coco(x)
+    rewritten(x, "annotations/*", f'"width": {SIDE}, "height": {SIDE}', '"width": 0')
+
+
+def labelme(x):
+    x.frames("{split}/{stem}.jpg", "{split}/{stem}_depth.png")
+    for split, sample in x.each("val"):
+        shapes = [
+            {"label": NAMES[kind], "shape_type": "polygon", "points": [[a, d], [c, d], [a, b]]}
+            if kind % 2
+            else {"label": NAMES[kind], "shape_type": "rectangle", "points": [[c, b], [a, d]]}
+            for kind, (a, b, c, d) in x.boxes(sample)
+        ]
+        shapes.append({"label": "centre", "shape_type": "point", "points": [[9, 9]]})
+        content = {"shapes": shapes, "imageData": None, "imageHeight": SIDE, "imageWidth": SIDE}
+        x.write(f"{split}/{sample.image.stem}.json", json.dumps(content))
+
+
+def camera_settings_beside_the_images(x):
+    x.frames("{split}/{stem}.jpg", "{split}/{stem}_depth.png", "{split}/{stem}.txt")
+    (x.home / "train/000001.txt").unlink()
+    x.write("train/000001.json", '{"exposure_us": 40}')
+    x.write("classes.txt", "\n".join(NAMES))
+
+
 FORMS = [
+    *(keypoints, keypoints_with_visibility, keypoints_unstated, keypoints_with_visibility_unstated),
+    *(voc_of_no_size, coco_of_no_size, labelme, camera_settings_beside_the_images),
     *(roboflow, roboflow_without_its_yaml, stale_path, stale_absolute_splits, splits_as_lists),
     *(nested_folders, text_files, cvat_ultralytics, cvat_darknet, windows_text_and_clutter),
     *(absent_label_files, polygons, coco, coco_from_roboflow, coco_named_in_yaml, voc),
@@ -343,6 +417,7 @@ def test_any_spelling_of_a_label_file_gives_its_boxes(tmp_path, seed):
         (text_files, "depth/val/000004.png"),
         (coco, "annotations/instances_val2017.json"),
         (voc, "Annotations/000004.xml"),
+        (labelme, "val/000004.json"),
     ],
 )
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(export, model, form, name):

@@ -33,12 +33,11 @@ def with_boxes(
         taken = np.vstack([taken, tags[index]])
     for index in reversed(order):
         left, top, right, base = tags[index].tolist()
-        cv2.rectangle(picture, (left, top), (right, base), _colour(classes[index]), cv2.FILLED)
-        text = captions[index]
+        colour, text = _colour(classes[index]), captions[index]
+        cv2.rectangle(picture, (left, top), (right, base), colour, cv2.FILLED)
         cv2.putText(picture, text, (left, base - 4), font, scale, (0, 0, 0), 1, cv2.LINE_AA)
-    for index in reversed(order):
         x1, y1, x2, y2 = boxes[index].tolist()
-        cv2.rectangle(picture, (x1, y1), (x2, y2), _colour(classes[index]), round(3 * scale))
+        cv2.rectangle(picture, (x1, y1), (x2, y2), colour, round(3 * scale))
     return picture
 
 

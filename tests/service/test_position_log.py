@@ -87,6 +87,7 @@ FORMS = {
         "Trip 4\nDate;UTC Time;GPS Lat;GPS Long\n",
         lambda s, a, b: utc(s, "%d.%m.%Y;%H:%M:%S;") + f"{a};{b}\r\n".replace(".", ","),
     ),
+    "month": ("t,lat,lon\n", lambda s, a, b: f"{utc(s, '%d Jan %Y %I:%M:%S %p')},{a},{b}\n"),
     "ddmm": ("time,lat,lon\n", lambda s, a, b: f"{T0 + s},{minutes(a)},{minutes(b)}\n"),
     "letters": ("time,lat,lon\n", lambda s, a, b: f"{T0 + s},{a}°S,11° {(b - 11) * 60:.7f}' W\n"),
     "RMC": ("7,N,0113\xb5b\x01", rmc),
@@ -123,6 +124,7 @@ def test_a_growing_log_is_right_wherever_it_is_cut(read, form):
         'note\tFRAME\tchainage_m\n"a,\nb"\t0\t1100.5\n\t10.0\t1090.5',
         "frame;chainage_m\n0;1.100,5\nframe;chainage_m\n10;1 090,5\n",
         'frameNo,chainage_m\r0,"1,100.5"\r10,1+090.5\r',
+        "frame,chainage_m\n\uff10,\uff11100\uff0e5\n10,1090.5\nTotal,2191\n",
         "frame,chainage_km\n0,1.1005\n10,1.0905\n",
     ],
 )
@@ -140,6 +142,8 @@ def test_logs_as_people_save_them(read, text):
         ('frame,chainage_m\n0,"1,200"', "line 2.*decimals or thousands"),
         ("frame,chainage_m\n5,1\n4,2", "does not rise"),
         ("time,distance_m\n01/02/2027 10:00:00,1", "line 2.*year first"),
+        ("frame;chainage_m\n0;1.200", "line 2.*decimals or thousands"),
+        ("time,distance_m\n46392.58681,1\n46392.58682,2", "count of days"),
         ("time,distance_m\n1.79914E+12,1", "rounded"),
         ("time,lat,lon\n1,139.7,35.6", "line 2.*swapped"),
         ("time,lat,lon\n1,481234567,111234567", "neither degrees"),
@@ -338,3 +342,21 @@ def test_a_long_log_that_is_corrected_is_read_anew(read):
     log = read(text.replace(",10.0\n", ",10.2\n").replace(",8000.0\n", ",8o\n") + "1,2x\n")
     assert log.rows[10, 1] == 10.2
     assert "line 8002" in log.doubts[0]
+
+
+def test_frame_numbers_in_thousands(read):
+    assert read("frame;chainage_m\n995;1\n1.000;2\n1.005;3").rows[:, 0].tolist() == [
+        995,
+        1000,
+        1005,
+    ]
+
+
+def test_an_hour_of_poor_fixes_loses_only_the_wild_ones(read):
+    rng, seconds = np.random.default_rng(0), np.arange(3600.0)
+    true_m = np.cumsum((12 + 18 * np.sin(seconds / 60)).clip(0)) - 12
+    noise_m = rng.normal(0, 3, (3600, 2)) @ [1, 1j] + 80j * (seconds % 500 == 250)
+    log = read(gnss(true_m + noise_m, seconds))
+    assert 7 <= log.set_aside["jump"] < 30
+    assert np.nanmax(abs(at(log, seconds) - true_m)) < 30  # Of 45 km.
+    assert np.isnan(at(log, seconds)).mean() < 0.01

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 _NOTHING = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "nil"}
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CLOCK = (
     r"[T _]*(?P<hour>\d\d?):?(?P<minute>\d\d):?(?P<second>\d\d(?:[.,]\d+)?) ?(?P<half>[AP]M)? ?"
     r"(?:Z|UTC|GMT)? ?(?:(?P<sign>[+-])(?P<zone_h>\d\d?):?(?P<zone_min>\d\d)?)?"
@@ -16,6 +17,7 @@ _MOMENTS = [
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?!\d)",
         r"(?P<year>20\d\d)(?P<month>\d\d)(?P<day>\d\d)(?=[T _]?\d\d:?\d\d:?\d\d)",
         r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4}),?",
+        rf"(?P<day>\d\d?)[- ](?P<month>{'|'.join(_MONTHS)})[a-z]*[- ](?P<year>\d{{4}}),?",
     )
 ]
 
@@ -31,9 +33,12 @@ def decimal_mark(cells: Iterable[str]) -> str:
 
 
 def number(cell: str, mark: str) -> float:
-    """NaN for a cell that is empty or says so. `mark` is the column's, and a lone comma or point
-    is decimal where it is ";", which stands for a file of semicolons that proves neither."""
-    if mark != ",":
+    """NaN for a cell that is empty or says so.
+
+    `mark` is the column's decimal mark. Where none is proven it is "", or ";" in a file of
+    semicolons, in which a comma is decimal and a point may group thousands.
+    """
+    if mark in (".", ""):
         try:
             return float(cell)
         except ValueError:
@@ -41,11 +46,11 @@ def number(cell: str, mark: str) -> float:
     cell = cell.strip().lstrip("'").replace("\u2212", "-")
     if cell.lower() in _NOTHING:
         return math.nan
-    if mark == ";":
-        mark = "." if cell.count(",") > 1 else ","
-    mark = decimal_mark([cell]) or mark or ("." if cell.count(",") != 1 else "")
-    if not mark:
-        raise ValueError("its comma may mark decimals or thousands")
+    mark = decimal_mark([cell]) or mark
+    if mark in ("", ";"):
+        if cell.count("." if mark else ",") == 1:
+            raise ValueError("its separator may mark decimals or thousands")
+        mark = "," if mark and cell.count(",") < 2 else "."
     # A plus sign parts kilometres from metres, as in 12+345.6.
     group = r"[' \xa0\u202f\u2019+" + ("." if mark == "," else ",") + "]"
     if re.fullmatch(rf"[+-]?\d{{1,4}}({group}\d{{3}})+([{mark}]\d*)?", cell):
@@ -76,7 +81,9 @@ def seconds(cell: str, mark: str, unit_s: float | None = None) -> float:
         hour = int(found["hour"])
         if found["half"]:
             hour = hour % 12 + 12 * (found["half"].upper() == "PM")
-        day = int(found["year"]), int(found["month"]), int(found["day"])
+        month = found["month"].lower()
+        month = _MONTHS.index(month) + 1 if month in _MONTHS else int(month)
+        day = int(found["year"]), month, int(found["day"])
         since = datetime(*day, hour, int(found["minute"])) - datetime(1970, 1, 1)
         zone_s = int(found["zone_h"] or 0) * 3600 + int(found["zone_min"] or 0) * 60
         local_s = since.total_seconds() + float(found["second"].replace(",", "."))

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,7 +79,7 @@ class _Layout:
         """Key, two values and a fault. None for a line of words, such as a repeated header."""
         named = dict(zip(self.columns, cells, strict=False))
         texts = [named.get(name, "") for name in self.wanted]
-        if not re.search(r"\d", "".join(texts)) or cells[0].startswith("#"):
+        if not re.search(r"\d", "".join(texts)) or re.match("(?i)#|total|sum", cells[0]):
             return None
         if "".join(cells[len(self.columns) :]).strip():
             raise ValueError("it has more cells than the header")
@@ -114,6 +115,7 @@ class _Layout:
 
 def read_csv(content: bytes, path: Path) -> Readings:
     text = decoded(content, path)
+    text = unicodedata.normalize("NFKC", text)  # Full-width digits and commas.
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if re.match("\0?([^\0]\0){4}", text):
@@ -132,6 +134,12 @@ def read_csv(content: bytes, path: Path) -> Readings:
             raise DmcepError(problem)
         doubts.append(f"{len(unreadable)} lines cannot be read. The first is {problem}")
     timed = layout.wanted[0] != "frame"
+    days = keys[(keys > 36_526) & (keys < 73_050)]  # The years 2000 to 2100.
+    if timed and len(days) > max(len(keys) / 2, 1) and np.ptp(days) < len(days) / 500:
+        raise DmcepError(
+            f"{path} gives times as a spreadsheet's count of days, such as {days[0]:.5f}. "
+            "Format that column as 2027-01-31 14:05:00, and save it again."
+        )
     if len(layout.wanted) == 2:
         quantity = CHAINAGE if layout.wanted[1].startswith("chainage") else DISTANCE
         return Readings(timed, quantity, keys, first, faults, doubts)
@@ -152,17 +160,24 @@ def _layout(text: str, path: Path) -> tuple[int, _Layout, str]:
             if key and (values := [name for name in _UNITS_M if name in columns][:1] or fixes):
                 layout = _Layout(delimiter, columns, (*key, *values))
                 body = text[sum(map(len, head[: index + 1])) + index + 1 :]
-                sample = [x for _, x in layout.records(body[:20_000].rpartition("\n")[0] or body)]
-                marks = tuple(
-                    decimal_mark(cells[at] for cells in sample if at < len(cells))
-                    or ("" if delimiter != ";" else ";")
-                    for at in map(columns.index, layout.wanted)
-                )
-                return index + 1, replace(layout, marks=marks), body
+                return index + 1, replace(layout, marks=_marks(layout, body)), body
     raise DmcepError(
         f"{path} has no header that dmcep knows. Name one column `frame`, `time_s` or `time`, and "
         f"another `{CHAINAGE}` or `{DISTANCE}`, or two `latitude` and `longitude`."
     )
+
+
+def _marks(layout: _Layout, body: str) -> tuple[str, ...]:
+    sample = [cells for _, cells in layout.records("".join(body[:20_000].splitlines(True)[:100]))]
+    columns = [
+        [cells[at] for cells in sample if at < len(cells)]
+        for at in map(layout.columns.index, layout.wanted)
+    ]
+    marks = [decimal_mark(cell for cell in column if ":" not in cell) for column in columns]
+    if layout.wanted[0] == "frame" and not marks[0]:  # It is whole, so 1.005 is a thousand and 5.
+        marks[0] = "," * any(re.search(r"\.(?!000)\d{3}", cell) for cell in columns[0])
+    unproven = next(filter(None, marks), ";" * (layout.delimiter == ";"))
+    return tuple(mark or unproven for mark in marks)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -33,7 +33,7 @@ def from_odometer(keys: np.ndarray, metres: np.ndarray, timed: bool, absolute: b
     added_m, doubts, expected_m = np.zeros(len(keys)), [], steps.expected_m
     moduli_m = np.outer([1, 0.1, 0.01, 0.001], 2.0 ** np.array([8, 15, 16, 20, 24, 31, 32]))
     moduli_m = np.append(moduli_m, 10.0 ** np.arange(1, 9))
-    for step in np.flatnonzero(steps.jumps):
+    for step in np.flatnonzero(steps.jumps).tolist():
         ends_m, lost_m = metres[step : step + 2], expected_m[step] - steps.moves_m[step]
         modulus_m = moduli_m[np.argmin(abs(moduli_m - abs(lost_m)))]
         missed_m = abs(modulus_m - abs(lost_m))
@@ -56,12 +56,12 @@ def from_fixes(keys: np.ndarray, fixes: np.ndarray, timed: bool) -> Distances:
     """`fixes` are longitude + 1j * latitude. The distance falls while the car reverses."""
     middle = fixes[np.argsort(fixes.imag)[len(fixes) // 2]]
     least_m = 1 + 111e3 * _resolution(fixes.imag + fixes.real, (1e-3, 1e-4, 1e-5))
-    faults, steps = faults_of(keys, _offsets_m(middle, fixes), Sensor(timed, least_m, 15))
+    faults, steps = faults_of(keys, _offsets_m(middle, fixes), Sensor(timed, least_m, 25))
     keys, fixes = keys[faults == Fault.NONE], fixes[faults == Fault.NONE]
     # One map for a whole line would distort it, so each step is measured where it lies.
     moves_m, expected_m = _offsets_m(fixes[:-1], fixes[1:]), steps.expected_m
     end, doubts = len(keys), []
-    for step in np.flatnonzero(steps.jumps):
+    for step in np.flatnonzero(steps.jumps).tolist():
         excess_m = steps.moves_m[step] - expected_m[step]
         if abs(excess_m) < 2 * steps.noise_m[step]:
             continue

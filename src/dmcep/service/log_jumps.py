@@ -132,10 +132,13 @@ def _strays(keys: np.ndarray, places_m: np.ndarray, steps: Steps) -> np.ndarray:
         return np.asarray(missed_m < np.minimum(allowed_m, abs(excess_m[jump]) / 2))
 
     done = 0
-    for index, jump in enumerate(jumps):
+    for index, jump in enumerate(jumps.tolist()):
         if jump < done:
             continue
         later = jumps[index + 1 : index + _MOST_JUMPS_AWAY]
+        if abs(excess_m[jump]) < 2 * steps.noise_m[jump]:
+            # Noise makes such a jump now and then, and two of them far apart are no pair.
+            later = later[later <= jump + _NEIGHBOURS]
         left_m = abs(excess_m[jump] + np.cumsum(excess_m[later]))
         cancels = left_m < np.minimum(steps.noise_m[jump] + 10, abs(excess_m[jump]) / 3)
         if (back := later[cancels | joins(jump, later + 1)]).size:

@@ -62,7 +62,8 @@ def parse_in_blocks(
     `dialect` is all that `parse` depends on besides the text.
     """
     global _parsed
-    known, fresh, blocks, start = _parsed, {}, [], 0
+    known, fresh, start = _parsed, {}, 0
+    blocks: list[np.ndarray] = []
     while start < len(text) or not blocks:
         found = text.find(ending, start + _BLOCK)
         end = len(text) if found < 0 else found + len(ending)

@@ -113,6 +113,8 @@ def _with_gaps(
     before, after = speed(first - reach, first), speed(last, last + reach)
     across = speed(first, last)
     unsure_m = np.fmax(abs(before - across), abs(after - across)) * (last - first) / 4
+    if timed:  # No train changes its speed by much in a moment, whatever the noise suggests.
+        unsure_m = np.minimum(unsure_m, (last - first) ** 2 / 10)
     # Before the first good row and after the last, the speed there is carried on for a moment.
     outside, beyond = first == last, missing - first
     near = np.where(beyond < 0, after, before)

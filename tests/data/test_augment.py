@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -77,3 +78,12 @@ def test_weather_changes_the_image_and_nothing_else(train_frames):
 def test_the_crop_grows_to_hold_large_objects(side, crop):
     frames = SimpleNamespace(labels=[Labels(np.array([[0, 0, side, 20]]), np.array([0]))])
     assert crop_side(frames, Schedule(crop=160)) == crop
+
+
+def test_a_crowd_region_moves_as_an_object_does(val_frames):
+    frames = copy.copy(val_frames)
+    frames.labels = [replace(each, crowd=each) for each in val_frames.labels]
+    for seed in range(4):
+        _, labels = training_view(frames, seed, Augmentation(), 160, np.random.default_rng(seed))
+        assert len(labels.boxes)
+        assert labels.in_crowd(labels.boxes, labels.classes).all()

@@ -68,13 +68,15 @@ def _bscan_view(
     """An echo's row is its depth in the rail, so rows never move and a crop keeps them all."""
     planes, labels = frames.frame(index).image.transpose(2, 0, 1), frames.labels[index]
     height, whole = planes.shape[1:]
-    boxes, width = labels.boxes, min(crop or whole, whole)
+    width = min(crop or whole, whole)
     if rng.random() < settings.flip_across:
         # The other way along the rail, the forward probes' echoes are the backward ones'.
         planes = planes[[*map(PROBES.index, MIRRORED), -1], :, ::-1]
-        boxes = _move_boxes(boxes, np.array([[-1, 0, whole], [0, 1, 0]]))
+        labels = _moved(labels, np.array([[-1, 0, whole], [0, 1, 0]]))
     start = rng.integers(whole - width + 1)
-    if len(boxes) and rng.random() < 0.6:  # The rest teach what sound rail looks like.
+    if (
+        len(boxes := labels.boxes) and rng.random() < 0.6
+    ):  # The rest teach what sound rail looks like.
         x1, _, x2, _ = boxes[rng.integers(len(boxes))]
         start = int(np.clip(x1 - rng.random() * (width - x2 + x1), 0, whole - width))
     slope = rng.uniform(-1, 1) * settings.shear
@@ -84,8 +86,8 @@ def _bscan_view(
         rows, left, right = shifts == shift, max(shift, 0), min(whole + shift, width)
         view[:, rows, left:right] = planes[:, rows, left - shift : right - shift]
     view[-1] = planes[-1, :, :1]
-    boxes = _move_boxes(boxes, np.array([[1, slope, -slope * height / 2 - start], [0, 1, 0]]))
-    moved = Labels(boxes, labels.classes).within(0, 0, width, height)
+    labels = _moved(labels, np.array([[1, slope, -slope * height / 2 - start], [0, 1, 0]]))
+    moved = labels.within(0, 0, width, height)
     return Frame(view.transpose(1, 2, 0), None), moved
 
 
@@ -111,13 +113,11 @@ def _camera_view(
         image[y1:y2, x1:x2] = _relight(tile.image, settings.light, rng)
         if depth is not None:
             depth[y1:y2, x1:x2] = tile.depth
-        boxes = _move_boxes(labels.boxes, matrix) + np.array([x1, y1, x1, y1])
-        kept.append(Labels(boxes, labels.classes).within(*window))
+        kept.append(_moved(labels, matrix, (x1, y1)).within(*window))
         index = int(rng.integers(len(frames)))
-    boxes, classes = [each.boxes for each in kept], [each.classes for each in kept]
     if settings.weather and rng.random() < settings.weather:
         image = weather.KINDS[rng.integers(len(weather.KINDS))](image, rng)
-    return Frame(image, depth), Labels(np.concatenate(boxes), np.concatenate(classes))
+    return Frame(image, depth), Labels.joined(kept)
 
 
 def _placement(
@@ -158,6 +158,10 @@ def _warp(frame: Frame, matrix: np.ndarray, size: tuple[int, int]) -> Frame:
     values = cv2.warpAffine(np.where(valid, frame.depth, np.float32(0)), centred, size)
     weight = cv2.warpAffine(valid.astype(np.float32), centred, size)
     return Frame(image, divide_out_holes(values, weight))
+
+
+def _moved(labels: Labels, matrix: np.ndarray, shift: tuple[int, int] = (0, 0)) -> Labels:
+    return labels.mapped(lambda boxes: _move_boxes(boxes, matrix) + np.array(shift * 2))
 
 
 def _move_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:

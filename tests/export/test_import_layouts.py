@@ -196,6 +196,7 @@ def test_data_changes_no_reading(tmp_path, form, data_copy):
     path = export(tmp_path / "x.onnx", Planted(head, classes := len(dataset.names)))
     spec = describe(path, classes, names=list(dataset.names), **stated)
     assert_planted(detect(path, spec, dataset=dataset), classes)
+    assert Bundle(tmp_path / "bundle").manifest.input.sensor == dataset.sensor
 
 
 @pytest.mark.parametrize("head", [joined, class_rows])

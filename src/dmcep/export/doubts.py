@@ -1,6 +1,6 @@
 """Whether an imported detector's scores suggest that its preprocessing is described wrongly."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import get_args
 
@@ -9,12 +9,10 @@ from dmcep.benchmarks.evaluate import Evaluation, evaluate
 from dmcep.core.errors import WrongOutputError
 from dmcep.core.parallel import ordered_map
 from dmcep.core.progress import progress
-from dmcep.core.spec import DepthSpec, Resize
+from dmcep.core.spec import Resize
 from dmcep.data.dataset import Dataset
-from dmcep.export.foreign import Foreign
 from dmcep.export.import_spec import ImageInput, ImportSpec
-from dmcep.export.layouts import Layout
-from dmcep.export.wrapping import wrapped
+from dmcep.model.bare import BareGraph
 from dmcep.runtime.loading import graph_backend
 from dmcep.runtime.pipeline import Pipeline
 
@@ -25,24 +23,19 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def doubts(
-    foreign: Foreign,
-    spec: ImportSpec,
-    depth: DepthSpec | None,
-    layout: Layout,
-    dataset: Dataset,
-    map50: float,
+    wrap: Callable[[ImportSpec], BareGraph], spec: ImportSpec, dataset: Dataset, map50: float
 ) -> list[str]:
     """Tries the usual mistakes one at a time, on a few `val` frames."""
     labelled = [each for each in dataset.samples("val") if len(dataset.labels(each).classes)]
     samples = labelled[:: max(len(labelled) // _FRAMES, 1)][:_FRAMES]
 
     def scored(variant: ImportSpec) -> Evaluation:
-        model = wrapped(foreign, variant, depth, layout)
+        model = wrap(variant)
         backend = graph_backend(model.graph.SerializeToString(), "onnxruntime", throughput=True)
         frames = ordered_map(lambda sample: dataset.load(sample, model.spec.input), samples)
         return evaluate(Pipeline(backend, spec.names, model.spec.input), frames)
 
-    stated, others, gains = scored(spec), dict(_variants(spec, foreign.image_channels)), []
+    stated, others, gains = scored(spec), dict(_variants(spec, wrap(spec).spec.input.channels)), []
     for change, variant in progress(others.items(), "Trying other preprocessing", len(others)):
         try:
             gain = compare(scored(variant), stated).map50_95

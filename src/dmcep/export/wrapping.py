@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from dmcep.core.conventions import hole_value
-from dmcep.core.spec import Conventions, DepthScaling, DepthSpec, InputSpec
+from dmcep.core.spec import Conventions, DepthScaling, DepthSpec, InputSpec, Sensor
 from dmcep.export.foreign import Foreign, Planes
 from dmcep.export.fp32 import REPLACED
 from dmcep.export.import_spec import ImageInput, ImportSpec
@@ -25,7 +25,11 @@ _PREFIX = f"{IMPORTED}/"
 
 
 def wrapped(
-    foreign: Foreign, spec: ImportSpec, depth_files: DepthSpec | None, layout: Layout | None
+    foreign: Foreign,
+    spec: ImportSpec,
+    layout: Layout | None,
+    depth_files: DepthSpec | None,
+    sensor: Sensor | None,
 ) -> BareGraph:
     """Without a `layout`, the graph keeps its own outputs, in their order."""
     inner, size = onnx.compose.add_prefix(foreign.model, _PREFIX), foreign.image.size
@@ -56,7 +60,9 @@ def wrapped(
     )
     model = helper.make_model(whole, opset_imports=inner.opset_import, ir_version=inner.ir_version)
     way = Conventions(spec.resize, spec.interpolation, spec.pad, spec.nms_iou, scaling)
-    frames = InputSpec(size[0], size[1], foreign.image_channels, depth_files, conventions=way)
+    frames = InputSpec(
+        size[0], size[1], foreign.image_channels, depth_files, conventions=way, sensor=sensor
+    )
     return BareGraph(TaskSpec(spec.names, frames), model)
 
 

@@ -54,14 +54,15 @@ def import_detector(
     spec = described(known)
     foreign = understood(graph, spec, path)
     provenance = {"checkpoint": sha256(graph.SerializeToString())}
-    depth = None
+    depth, sensor = None, None
     if spec.depth:
         depth = DepthSpec("float" if spec.depth.files == "floats" else "uint16", 1.0)
     if dataset:
         dataset = dataset.for_classes(spec.names)
         provenance["data"] = dataset.fingerprint("val")
-        depth = depth and depth_spec(surveyed(dataset.samples("val")), (64, 64))
-    probe = wrapped(foreign, spec, depth, None)
+        sensor = dataset.sensor
+        depth = depth and depth_spec(surveyed(dataset.samples("val")), (64, 64), sensor)
+    probe = wrapped(foreign, spec, None, depth, sensor)
     val = FrameSet(dataset, "val", probe.spec.input) if dataset else None
     frames = selftest_frames(probe.spec.input, val)
     try:
@@ -69,7 +70,8 @@ def import_detector(
         layout, spec = choose_layout(foreign, outputs, metadata, known, described)
     except ValueError as error:
         refuse(graph, path, str(error))
-    model = wrapped(foreign, spec, depth, layout)
+    wrap = partial(wrapped, foreign, layout=layout, depth_files=depth, sensor=sensor)
+    model = wrap(spec)
     model = replace(model, graph=tidied(model.graph))
     if model.spec.input != probe.spec.input:
         val = FrameSet(dataset, "val", model.spec.input) if dataset else None
@@ -79,6 +81,4 @@ def import_detector(
     if not dataset:
         return Imported(spec)
     evaluation = trials[0].validation
-    return Imported(
-        spec, evaluation, doubts(foreign, spec, depth, layout, dataset, evaluation.overall.map50)
-    )
+    return Imported(spec, evaluation, doubts(wrap, spec, dataset, evaluation.overall.map50))

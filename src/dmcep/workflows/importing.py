@@ -12,15 +12,15 @@ from dmcep.core.spec import TARGETS, DepthSpec
 from dmcep.data.dataset import Dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.survey import depth_spec, surveyed
-from dmcep.export.doubts import doubts
-from dmcep.export.foreign import read_graph, refuse, understood
 from dmcep.export.graphs import lower
-from dmcep.export.import_spec import ImportSpec, ultralytics_spec
-from dmcep.export.probing import choose_layout, run_graph
 from dmcep.export.trace import tidied
 from dmcep.export.trial import Trial
-from dmcep.export.wrapping import wrapped
 from dmcep.export.writer import selftest_frames, write_bundle
+from dmcep.importing.graph import prepare_graph, read_graph, refuse
+from dmcep.importing.preprocessing_check import check_preprocessing
+from dmcep.importing.probing import choose_layout, run_graph
+from dmcep.importing.spec import ImportSpec, ultralytics_spec
+from dmcep.importing.wrapping import wrapped
 from dmcep.model.counting import gflops
 
 
@@ -52,7 +52,7 @@ def import_detector(
     stated = read_yaml(spec_file) if spec_file else {}
     described = partial(parse, ImportSpec, stated, spec_file or path)
     spec = described(known)
-    foreign = understood(graph, spec, path)
+    imported = prepare_graph(graph, spec, path)
     provenance = {"checkpoint": sha256(graph.SerializeToString())}
     depth, sensor = None, None
     if spec.depth:
@@ -62,15 +62,15 @@ def import_detector(
         provenance["data"] = dataset.fingerprint("val")
         sensor = dataset.sensor
         depth = depth and depth_spec(surveyed(dataset.samples("val")), (64, 64), sensor)
-    probe = wrapped(foreign, spec, None, depth, sensor)
+    probe = wrapped(imported, spec, None, depth, sensor)
     val = FrameSet(dataset, "val", probe.spec.input) if dataset else None
     frames = selftest_frames(probe.spec.input, val)
     try:
-        outputs = run_graph(foreign, probe, frames)
-        layout, spec = choose_layout(foreign, outputs, metadata, known, described)
+        outputs = run_graph(imported, probe, frames)
+        layout, spec = choose_layout(imported, outputs, metadata, known, described)
     except ValueError as error:
         refuse(graph, path, str(error))
-    wrap = partial(wrapped, foreign, layout=layout, depth_files=depth, sensor=sensor)
+    wrap = partial(wrapped, imported, layout=layout, depth_files=depth, sensor=sensor)
     model = wrap(spec)
     model = replace(model, graph=tidied(model.graph))
     if model.spec.input != probe.spec.input:
@@ -81,4 +81,6 @@ def import_detector(
     if not dataset:
         return Imported(spec)
     evaluation = trials[0].validation
-    return Imported(spec, evaluation, doubts(wrap, spec, dataset, evaluation.overall.map50))
+    return Imported(
+        spec, evaluation, check_preprocessing(wrap, spec, dataset, evaluation.overall.map50)
+    )

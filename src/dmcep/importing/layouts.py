@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx
 
-from dmcep.export.fp32 import MOVING
-from dmcep.export.import_spec import ImportSpec
+from dmcep.importing.fp32 import MOVING
+from dmcep.importing.spec import ImportSpec
 
 Outputs = dict[str, np.ndarray]
 """What the graph gave for a few frames, by name, with the frames along a new first axis."""

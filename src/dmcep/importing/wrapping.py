@@ -11,11 +11,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from dmcep.core.conventions import hole_value
 from dmcep.core.spec import Conventions, DepthScaling, DepthSpec, InputSpec, Sensor
-from dmcep.export.foreign import Foreign, Planes
-from dmcep.export.fp32 import REPLACED
-from dmcep.export.import_spec import ImageInput, ImportSpec
-from dmcep.export.layouts import Layout, Table, grid_strides
 from dmcep.export.trace import OUTPUTS
+from dmcep.importing.fp32 import REPLACED
+from dmcep.importing.graph import ImportedGraph, Planes
+from dmcep.importing.layouts import Layout, Table, grid_strides
+from dmcep.importing.spec import ImageInput, ImportSpec
 from dmcep.model.architecture import TaskSpec
 from dmcep.model.bare import BareGraph
 from dmcep.model.network import CANDIDATES
@@ -25,30 +25,32 @@ _PREFIX = f"{IMPORTED}/"
 
 
 def wrapped(
-    foreign: Foreign,
+    imported: ImportedGraph,
     spec: ImportSpec,
     layout: Layout | None,
     depth_files: DepthSpec | None,
     sensor: Sensor | None,
 ) -> BareGraph:
     """Without a `layout`, the graph keeps its own outputs, in their order."""
-    inner, size = onnx.compose.add_prefix(foreign.model, _PREFIX), foreign.image.size
+    inner, size = onnx.compose.add_prefix(imported.model, _PREFIX), imported.image.size
     convs = (node for node in inner.graph.node if node.op_type == "Conv")
     for number, node in enumerate(convs):
         node.name = f"{IMPORTED}.{number}.{'_'.join(re.findall('[a-zA-Z0-9]+', node.name)[1:])}"
     graph = _Builder()
-    inputs = {"image": (TensorProto.UINT8, [1, foreign.image_channels, *size])}
-    image, scaling = _image(graph, spec.image, foreign.image_channels), None
-    if spec.depth and foreign.depth:
+    inputs = {"image": (TensorProto.UINT8, [1, imported.image_channels, *size])}
+    image, scaling = _image(graph, spec.image, imported.image_channels), None
+    if spec.depth and imported.depth:
         scaling = DepthScaling(*(getattr(spec.depth, each.name) for each in fields(DepthScaling)))
         inputs["depth"], depth = (TensorProto.FLOAT, [1, 2, *size]), _depth(graph, scaling)
-        if foreign.depth == foreign.image:
+        if imported.depth == imported.image:
             image = graph.op("Concat", image, depth, axis=1)
         else:
             _feed(
-                graph, graph.op("Concat", *[depth] * foreign.depth.channels, axis=1), foreign.depth
+                graph,
+                graph.op("Concat", *[depth] * imported.depth.channels, axis=1),
+                imported.depth,
             )
-    _feed(graph, image, foreign.image)
+    _feed(graph, image, imported.image)
     graph.nodes += inner.graph.node
     outputs = _decode(graph, layout, spec, size) if layout else list(inner.graph.output)
     whole = helper.make_graph(
@@ -61,7 +63,7 @@ def wrapped(
     model = helper.make_model(whole, opset_imports=inner.opset_import, ir_version=inner.ir_version)
     way = Conventions(spec.resize, spec.interpolation, spec.pad, spec.nms_iou, scaling)
     frames = InputSpec(
-        size[0], size[1], foreign.image_channels, depth_files, conventions=way, sensor=sensor
+        size[0], size[1], imported.image_channels, depth_files, conventions=way, sensor=sensor
     )
     return BareGraph(TaskSpec(spec.names, frames), model)
 

@@ -12,9 +12,9 @@ from onnx import TensorProto
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_size
-from dmcep.export.fp32 import FLOATS, graphs_in, in_fp32
-from dmcep.export.import_spec import ImportSpec
 from dmcep.export.trace import OPSET, tidied
+from dmcep.importing.fp32 import FLOATS, graphs_in, in_fp32
+from dmcep.importing.spec import ImportSpec
 from dmcep.runtime.bundle import OTHER_FILE
 
 LARGEST_MB = 1000
@@ -43,7 +43,7 @@ class Planes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ImportedGraph:
     """A simplified FP32 graph with fixed shapes."""
 
     model: onnx.ModelProto
@@ -83,7 +83,7 @@ def refuse(model: onnx.ModelProto, path: Path, problem: str) -> NoReturn:
     raise DmcepError(f"{path} has the inputs {inputs} and the outputs {outputs}. {problem}")
 
 
-def understood(model: onnx.ModelProto, spec: ImportSpec, path: Path) -> Foreign:
+def prepare_graph(model: onnx.ModelProto, spec: ImportSpec, path: Path) -> ImportedGraph:
     try:
         image, depth = _inputs(_ports(model)[0], spec)
         fixed = _fixed(in_fp32(model), [image, *filter(None, [depth])])
@@ -91,7 +91,7 @@ def understood(model: onnx.ModelProto, spec: ImportSpec, path: Path) -> Foreign:
             raise ValueError("Its shapes depend on the picture. Export it without a threshold.")
     except ValueError as error:
         refuse(model, path, str(error))
-    return Foreign(fixed, image, depth)
+    return ImportedGraph(fixed, image, depth)
 
 
 def _check_operators(model: onnx.ModelProto, path: Path) -> None:

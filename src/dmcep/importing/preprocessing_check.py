@@ -11,7 +11,7 @@ from dmcep.core.parallel import ordered_map
 from dmcep.core.progress import progress
 from dmcep.core.spec import Resize
 from dmcep.data.dataset import Dataset
-from dmcep.export.import_spec import ImageInput, ImportSpec
+from dmcep.importing.spec import ImageInput, ImportSpec
 from dmcep.model.bare import BareGraph
 from dmcep.runtime.loading import graph_backend
 from dmcep.runtime.pipeline import Pipeline
@@ -22,7 +22,7 @@ _LOW_MAP50 = 0.3
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def doubts(
+def check_preprocessing(
     wrap: Callable[[ImportSpec], BareGraph], spec: ImportSpec, dataset: Dataset, map50: float
 ) -> list[str]:
     """Tries the usual mistakes one at a time, on a few `val` frames."""

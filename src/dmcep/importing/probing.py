@@ -6,20 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from dmcep.core.preprocess import Frame, to_feed
-from dmcep.export.foreign import Foreign
-from dmcep.export.import_checks import (
+from dmcep.importing.checks import (
     are_fractions,
     are_probabilities,
     check_class_count,
     check_outputs,
 )
-from dmcep.export.import_spec import ImportSpec, for_ultralytics_head
-from dmcep.export.layouts import Layout, Outputs, class_outputs, find_layouts, grid_strides
+from dmcep.importing.graph import ImportedGraph
+from dmcep.importing.layouts import Layout, Outputs, class_outputs, find_layouts, grid_strides
+from dmcep.importing.spec import ImportSpec, for_ultralytics_head
 from dmcep.model.bare import BareGraph
 from dmcep.runtime.onnxruntime_backend import open_session
 
 
-def run_graph(foreign: Foreign, probe: BareGraph, frames: list[Frame]) -> Outputs:
+def run_graph(imported: ImportedGraph, probe: BareGraph, frames: list[Frame]) -> Outputs:
     """`probe` is the graph with its preprocessing, and with its own outputs."""
     try:
         session = open_session(probe.graph.SerializeToString())
@@ -29,12 +29,12 @@ def run_graph(foreign: Foreign, probe: BareGraph, frames: list[Frame]) -> Output
             f"It does not run on ONNX Runtime ({str(error)[:200]}). Export it with standard "
             "operators only."
         ) from error
-    names = [each.name for each in foreign.model.graph.output]
+    names = [each.name for each in imported.model.graph.output]
     return dict(zip(names, map(np.array, zip(*results, strict=True)), strict=True))
 
 
 def choose_layout(
-    foreign: Foreign,
+    imported: ImportedGraph,
     outputs: Outputs,
     metadata: dict[str, str],
     known: ImportSpec | None,
@@ -44,7 +44,7 @@ def choose_layout(
 
     `known` is what an Ultralytics export says of itself. `described` lays --spec over it.
     """
-    spec, size, indexed = described(known), foreign.image.size, class_outputs(foreign.model)
+    spec, size, indexed = described(known), imported.image.size, class_outputs(imported.model)
     if known and len(spec.names) != len(known.names):
         raise ValueError(f"It has {len(known.names)} classes. Give as many `names`, or none.")
     if unknown := set(spec.outputs) - outputs.keys():

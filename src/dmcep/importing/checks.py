@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dmcep.export.import_spec import ImportSpec
-from dmcep.export.layouts import ROUNDING, Layout, grid_strides
+from dmcep.importing.layouts import ROUNDING, Layout, grid_strides
+from dmcep.importing.spec import ImportSpec
 
 _LARGEST_FRACTION = 1.5
 _SMALLEST_REACH_PIXELS = 10

@@ -42,7 +42,7 @@ from dmcep.model.cuda_backend import CudaBackend
 from dmcep.model.device import pick_device
 from dmcep.model.fold import folded
 from dmcep.model.network import Dmcep
-from dmcep.runtime.backend import Backend
+from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.train.recipe import Recipe, Schedule
 from dmcep.train.run import BEST, train
@@ -112,14 +112,15 @@ def prepare_models(
     return dataset, original, fine_tuned(student, folded(original), frames, schedule, state), frames
 
 
+class Compiled(CudaBackend):
+    compile = staticmethod(lambda model, _: torch.compile(model, dynamic=False))
+
+
 def contenders(
     original: Dmcep, pruned: Dmcep, frames: FrameSet, batch: int
 ) -> Iterator[tuple[str, Backend]]:
     for name, model in ("original", original), ("dmcep", pruned):
-        backend = CudaBackend(
-            model, batch=batch, compiler=lambda m, _: torch.compile(m, dynamic=False)
-        )
-        yield f"{name}, torch.compile FP16", backend
+        yield f"{name}, torch.compile FP16", Compiled(model, batch)
     if not importlib.util.find_spec("tensorrt"):
         print("TensorRT is not installed, so its paths are unmeasured.")
         return

@@ -18,9 +18,9 @@ from dmcep.export.layers import LayerGraph
 from dmcep.export.trace import trace
 from dmcep.model.fold import folded
 from dmcep.model.network import Dmcep
-from dmcep.runtime.backend import Backend
+from dmcep.runtime.backends.base import Backend
+from dmcep.runtime.backends.openvino import OpenVinoBackend, import_openvino
 from dmcep.runtime.loading import cpu_backends, graph_backend
-from dmcep.runtime.openvino_backend import OpenVinoBackend, import_openvino
 
 Variants = Iterator[tuple[str, Backend]]
 """A tool's results under each of its settings that is worth trying."""

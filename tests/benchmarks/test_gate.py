@@ -9,8 +9,8 @@ import pytest
 from dmcep.benchmarks import relative
 from dmcep.benchmarks.baseline import Speed
 from dmcep.benchmarks.verdicts import Verdict, junit_xml, markdown, verdict_table
+from dmcep.runtime.backends.onnxruntime import OnnxRuntimeBackend
 from dmcep.runtime.loading import cpu_backends
-from dmcep.runtime.onnxruntime_backend import OnnxRuntimeBackend
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.workflows import gate as workflow
 

@@ -12,9 +12,9 @@ from dmcep.core.preprocess import to_feed
 from dmcep.export.graphs import lower
 from dmcep.export.layers import LayerGraph
 from dmcep.model.torch_backend import torch_pipeline
-from dmcep.runtime.loading import SIMULATED, cpu_backends
-from dmcep.runtime.onnxruntime_backend import open_session
-from dmcep.runtime.openvino_backend import INSIDE_SILU, OpenVinoBackend
+from dmcep.runtime.backends.onnxruntime import open_session
+from dmcep.runtime.backends.openvino import INSIDE_SILU, OpenVinoBackend
+from dmcep.runtime.loading import cpu_backends
 
 FIRST = {f"backbones.{stream}.stem.0" for stream in ("image", "depth")}
 EDGES = FIRST | {f"head.{tower}.{level}.2" for tower in ("sides", "classes") for level in range(3)}
@@ -35,7 +35,7 @@ def test_the_demo_checkpoint_has_learned(torch_scores):
     assert torch_scores.map50 > 0.9
 
 
-@pytest.mark.parametrize("backend", [*cpu_backends(), SIMULATED])
+@pytest.mark.parametrize("backend", [*cpu_backends(), "tensorrt-simulated"])
 def test_fp32_agrees_with_pytorch_and_int8_is_close(
     backend, fp32_bundle, int8_bundle, val_frames, torch_scores
 ):

@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from dmcep.export.pairing import with_paired_pixels
-from dmcep.runtime.onnxruntime_backend import open_session
+from dmcep.runtime.backends.onnxruntime import open_session
 
 
 def two_layers(width, channels, stride, bias, rng):

@@ -16,7 +16,7 @@ from dmcep import Detector, DmcepError
 from dmcep.benchmarks.baseline import Reference, read_baseline
 from dmcep.model.checkpoint import read_tensors, write_tensors
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.loading import GRAPH_OF, SIMULATED, cpu_backends
+from dmcep.runtime.loading import cpu_backends
 from dmcep.service.account import account
 from dmcep.service.frames import Outcome, Sighting
 from dmcep.service.store import Store
@@ -27,7 +27,7 @@ def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / request.param, tmp_path / request.param)
 
 
-@pytest.mark.parametrize("backend", [*cpu_backends(), SIMULATED, "torch"])
+@pytest.mark.parametrize("backend", [*cpu_backends(), "tensorrt-simulated", "torch"])
 def test_the_checkpoint_and_its_bundle_find_the_stored_boxes(stored, backend):
     bundle = Bundle(stored / "bundle")
     detector = Detector(
@@ -38,7 +38,7 @@ def test_the_checkpoint_and_its_bundle_find_the_stored_boxes(stored, backend):
         assert found.scores[:3] == pytest.approx([0.022657, 0.018028, 0.017596], rel=1e-3)
         assert found.boxes[0] == pytest.approx([46.36, 43.97, 57.0, 54.17], abs=0.02)
     else:
-        best = bundle.manifest.graphs[GRAPH_OF[backend]].expected[0][0]
+        best = bundle.manifest.graphs[detector.backend.graph_key].expected[0][0]
         assert found.scores[0] == pytest.approx(best.score, rel=0.4)
     assert (len(detector.names), detector.spec.depth.kind) == (13, "uint16")
     other_unit = np.random.default_rng(0).uniform(1, 1.1, (64, 64)).astype(np.float32)

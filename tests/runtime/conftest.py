@@ -19,9 +19,8 @@ import onnx
 import pytest
 
 from dmcep.jetson import board
-from dmcep.runtime import tensorrt_api
-from dmcep.runtime.onnxruntime_backend import open_session
-from dmcep.runtime.simulation import rounding_properly
+from dmcep.runtime.backends.onnxruntime import open_session
+from dmcep.runtime.backends.tensorrt import api
 
 Status = enum.Enum(
     "Status",
@@ -118,7 +117,7 @@ class StandInCuda:
 @lru_cache(8)
 def session_of(plan):
     """Opening and running these graphs is slow, and most tests repeat the same few frames."""
-    return open_session(rounding_properly(plan), 1, integer_kernels=False), {}
+    return open_session(plan, 1, integer_kernels=False), {}
 
 
 class StandInEngine:
@@ -247,9 +246,9 @@ def stand_in(monkeypatch):
     for name, module in rig.modules.items():
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + rig.clock_s)
-    tensorrt_api.logger.cache_clear()
+    api.logger.cache_clear()
     yield rig
-    tensorrt_api.logger.cache_clear()
+    api.logger.cache_clear()
 
 
 @pytest.fixture

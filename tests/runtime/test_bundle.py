@@ -50,7 +50,7 @@ def test_the_base_install_runs_a_bundle_and_names_the_extra_for_more(int8_bundle
 def test_no_backend_reports_usage():
     pytest.importorskip("openvino")
     program = (
-        "import os, sys; from dmcep.runtime.openvino_backend import *; import_openvino();"
+        "import os, sys; from dmcep.runtime.backends.openvino import *; import_openvino();"
         "print(os.environ['ORT_DISABLE_TELEMETRY'], sys.modules['openvino_telemetry'])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 None\n"
@@ -74,9 +74,10 @@ def test_the_self_test_sees_an_extra_and_a_missing_box(bundle, change):
 
 def test_the_default_backend_is_the_fastest_that_was_measured(bundle):
     pytest.importorskip("openvino")
-    from dmcep.runtime.loading import default_backend, why_unusable
+    from dmcep.runtime.backends import BACKENDS
+    from dmcep.runtime.loading import default_backend
 
-    if not why_unusable():
+    if BACKENDS["tensorrt"].available():
         pytest.skip("There is a GPU")
     edit_manifest(
         bundle, lambda m: m["graphs"]["cpu"]["measured"]["openvino"].update(latency_ms=1e-3)

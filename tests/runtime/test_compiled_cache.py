@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dmcep.core.preprocess import to_feed
-from dmcep.runtime import openvino_backend
+from dmcep.runtime.backends.openvino import import_openvino
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.cache import cache_root, keep_newest, store, stored
 from dmcep.runtime.loading import open_backend
@@ -20,12 +20,12 @@ def scores(lean_bundle):
 
 def test_a_second_start_compiles_nothing_and_finds_the_same(scores, monkeypatch):
     first = scores()
-    monkeypatch.delattr(openvino_backend, "_compiled")
+    monkeypatch.setattr(import_openvino().Core, "compile_model", None)
     np.testing.assert_array_equal(scores(), first)
     np.testing.assert_array_equal(scores(throughput=True), first)
 
 
-def test_a_torn_or_unwritable_cache_changes_no_result(scores, monkeypatch):
+def test_a_corrupt_or_unwritable_cache_changes_no_result(scores, monkeypatch):
     first = scores()
     (blob,) = cache_root().glob("openvino/*.blob")
     blob.write_bytes(blob.read_bytes()[:-1000])

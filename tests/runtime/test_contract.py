@@ -11,7 +11,7 @@ from dmcep import Detector
 from dmcep.benchmarks.evaluate import evaluate
 from dmcep.core.boxes import pairwise_iou
 from dmcep.model.torch_backend import torch_pipeline
-from dmcep.runtime.tensorrt_api import why_unusable
+from dmcep.runtime.backends.tensorrt.runner import TensorRtBackend
 from dmcep.workflows.demo import CHECKPOINT
 
 
@@ -21,14 +21,13 @@ def needs(module, gpu=False):
     return pytest.mark.skipif(reason is not None, reason=str(reason))
 
 
+NO_ENGINE = TensorRtBackend.why_unusable()
 BACKENDS = [
     "onnxruntime",
     pytest.param("openvino", marks=needs("openvino")),
     "tensorrt-simulated",
     "tensorrt on stand-ins",
-    pytest.param(
-        "tensorrt", marks=pytest.mark.skipif(bool(why_unusable()), reason=str(why_unusable()))
-    ),
+    pytest.param("tensorrt", marks=pytest.mark.skipif(bool(NO_ENGINE), reason=str(NO_ENGINE))),
     "torch",
     pytest.param("torch on a GPU", marks=needs("torch", gpu=True)),
     pytest.param("torch-tensorrt", marks=needs("torch_tensorrt", gpu=True)),

@@ -9,9 +9,9 @@ from onnx import numpy_helper
 
 from dmcep import Detector, DmcepError
 from dmcep.runtime import loading
+from dmcep.runtime.backends.tensorrt.build import BuildSettings
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.cache import cache_root
-from dmcep.runtime.engine_build import BuildSettings
 from dmcep.runtime.profiling import profile_bundle
 from dmcep.workflows.building import build_engine
 from dmcep.workflows.demo import CHECKPOINT

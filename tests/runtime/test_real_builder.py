@@ -16,8 +16,9 @@ from dmcep.export.calibration import calibrate
 from dmcep.export.graphs import lower
 from dmcep.export.trace import trace
 from dmcep.model.network import Dmcep
-from dmcep.runtime import tensorrt_api
-from dmcep.runtime.engine_build import BuildSettings, build_plan
+from dmcep.runtime.backends import BACKENDS
+from dmcep.runtime.backends.tensorrt import api
+from dmcep.runtime.backends.tensorrt.build import BuildSettings, build_plan
 from dmcep.train.recipe import Schedule
 
 pytest.importorskip("tensorrt_rtx", reason="TensorRT for RTX is not installed")
@@ -26,7 +27,7 @@ pytest.importorskip("tensorrt_rtx", reason="TensorRT for RTX is not installed")
 @pytest.fixture(autouse=True)
 def _rtx_even_beside_tensorrt(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorrt", None)
-    tensorrt_api.logger.cache_clear()
+    api.logger.cache_clear()
 
 
 @pytest.fixture(scope="module", params=["full", "pruned", "one stream"])
@@ -63,7 +64,7 @@ def test_the_builder_refuses_the_cpu_graph(int8_bundle):
         build_plan((int8_bundle / "cpu.onnx").read_bytes(), BuildSettings(capabilities=(86,)))
 
 
-@pytest.mark.skipif(not tensorrt_api.why_unusable(), reason="There is a GPU")
+@pytest.mark.skipif(BACKENDS["tensorrt"].available(), reason="There is a GPU")
 def test_without_a_gpu_build_says_so(cli, lean_bundle, tmp_path):
     status, _, error = cli("build", lean_bundle)
     assert status == 2

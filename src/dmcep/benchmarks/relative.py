@@ -13,7 +13,7 @@ from dmcep.benchmarks.stages import Job, stage_jobs
 from dmcep.core.parallel import one_opencv_thread
 from dmcep.core.spec import Precision
 from dmcep.data.sample import Sample
-from dmcep.runtime.openvino_backend import import_openvino
+from dmcep.runtime.backends.openvino import import_openvino
 from dmcep.runtime.pipeline import Pipeline
 
 _SCHEDULER = Path("/proc/thread-self/schedstat")

@@ -103,7 +103,7 @@ def switch(
 ) -> None:
     """Self-test a bundle, and only then make it the current one."""
     from dmcep.core.config import load_settings
-    from dmcep.runtime.engine_build import BuildSettings
+    from dmcep.runtime.backends.tensorrt.build import BuildSettings
     from dmcep.workflows import switching
 
     if back == bool(bundle):

@@ -28,8 +28,8 @@ def build(
     from dmcep.core.config import load_settings
     from dmcep.core.files import write_atomic
     from dmcep.core.recipes import find_recipe
+    from dmcep.runtime.backends.tensorrt.build import BuildSettings
     from dmcep.runtime.bundle import Bundle
-    from dmcep.runtime.engine_build import BuildSettings
     from dmcep.runtime.profiling import profile_bundle
     from dmcep.workflows.building import build_engine
 

@@ -26,7 +26,7 @@ from dmcep.model.bare import Model
 from dmcep.model.counting import gflops
 from dmcep.model.network import Dmcep
 from dmcep.model.torch_backend import torch_pipeline
-from dmcep.runtime.loading import SIMULATED
+from dmcep.runtime.backends import BACKENDS
 
 _TIMING_S = 0.6
 
@@ -114,7 +114,7 @@ class Measurer:
             100 * (original.validation.overall.map50_95 - scores.map50_95),
             ms,
             1 if exported is original else original_ms / ms,
-            exported.fastest == SIMULATED,
+            not BACKENDS[exported.fastest].timed,
             len(exported.graph.content) / 1e6,
             gflops(model),
             self.breach(exported, before_int8),
@@ -144,7 +144,7 @@ class Measurer:
 
     def latencies_ms(self, runs: Sequence[tuple[Model, Trial]]) -> list[float]:
         """Timed interleaved, or estimated by the cost model where no engine can run."""
-        if runs[0][1].fastest == SIMULATED:
+        if not BACKENDS[runs[0][1].fastest].timed:
             return [self.costs.total_ms(model, each.graph.precision) for model, each in runs]
         feed = to_feed(self._selftest[:1])
         jobs = {each: partial(each.backends[each.fastest], feed) for _, each in runs}

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from dmcep.export.layers import Layer, LayerGraph, rebuilt
 from dmcep.model.architecture import Int8Ranges
-from dmcep.runtime.openvino_backend import INSIDE_SILU
+from dmcep.runtime.backends.openvino import INSIDE_SILU
 
 _SILU_FLAT_BELOW = -6.0
 """SiLU is within 0.015 of zero below this, so its input can be clipped there."""

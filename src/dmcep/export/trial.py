@@ -11,12 +11,12 @@ from dmcep.core.preprocess import Frame, to_feed
 from dmcep.data.frames import FrameSet
 from dmcep.export.graphs import Graph
 from dmcep.model.architecture import TaskSpec
-from dmcep.runtime.backend import Backend
+from dmcep.runtime.backends import BACKENDS, REFERENCE, usable_backends
+from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.bundle import GraphEntry, Measured
-from dmcep.runtime.loading import SIMULATED, cpu_backends, graph_backend
+from dmcep.runtime.loading import cpu_backends, graph_backend
 from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
 from dmcep.runtime.selftest import observe
-from dmcep.runtime.tensorrt_api import why_unusable
 
 _CHOOSING_S = 0.25
 
@@ -38,15 +38,14 @@ class Trial:
 
     @cached_property
     def backends(self) -> dict[str, Backend]:
-        gpu = [SIMULATED if why_unusable() else "tensorrt"]
-        names = cpu_backends() if self.graph.target == "cpu" else gpu
+        names = usable_backends(self.graph.target) or [REFERENCE[self.graph.target]]
         return {name: graph_backend(self.graph.content, name) for name in names}
 
     @cached_property
     def latencies_ms(self) -> dict[str, float]:
         """Per call, on each backend whose speed means something."""
         feed = to_feed(self.selftest[:1])
-        jobs = {k: partial(backend, feed) for k, backend in self.backends.items() if k != SIMULATED}
+        jobs = {k: partial(each, feed) for k, each in self.backends.items() if BACKENDS[k].timed}
         timed = time_interleaved(jobs, _CHOOSING_S) if jobs else {}
         return {name: latency.p50_ms for name, latency in timed.items()}
 
@@ -70,7 +69,7 @@ class Trial:
         """For the manifest, with the accuracy on the backends in `measure`."""
         thresholds = self.validation.thresholds if measure else DEFAULT_THRESHOLD
         # Never the engine, which cannot vouch for itself.
-        name = "onnxruntime" if self.graph.target == "cpu" else SIMULATED
+        name = REFERENCE[self.graph.target]
         reference = graph_backend(self.graph.content, name)
         rounded = (self.graph.target, self.graph.precision) == ("cpu", "int8")
         others = [each for each in cpu_backends() if rounded and each != name]

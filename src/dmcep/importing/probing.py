@@ -16,7 +16,7 @@ from dmcep.importing.graph import ImportedGraph
 from dmcep.importing.layouts import Layout, Outputs, class_outputs, find_layouts, grid_strides
 from dmcep.importing.spec import ImportSpec, for_ultralytics_head
 from dmcep.model.bare import BareGraph
-from dmcep.runtime.onnxruntime_backend import open_session
+from dmcep.runtime.backends.onnxruntime import open_session
 
 
 def run_graph(imported: ImportedGraph, probe: BareGraph, frames: list[Frame]) -> Outputs:

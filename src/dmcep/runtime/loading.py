@@ -1,88 +1,54 @@
 """Opens a bundle on a backend. One that fails is an error, never a reason to try another."""
 
-import importlib.util
 import math
-import sys
 from functools import partial
 
 from dmcep.core.errors import DmcepError, WrongOutputError
-from dmcep.core.machine import cpu_description
-from dmcep.core.parallel import MOST_WORKERS, core_count
-from dmcep.core.spec import Target
 from dmcep.jetson.board import this_board
-from dmcep.runtime.backend import Backend
+from dmcep.runtime.backends import BACKENDS, REFERENCE, Listing, usable_backends
+from dmcep.runtime.backends.base import Backend, Options
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.cuda import current_gpu
-from dmcep.runtime.engine_build import BuildSettings
-from dmcep.runtime.engine_cache import cached_plan
-from dmcep.runtime.engine_variants import open_chosen
-from dmcep.runtime.openvino_backend import OpenVinoBackend
 from dmcep.runtime.selftest import disagreement
-from dmcep.runtime.tensorrt_api import why_unusable
-from dmcep.runtime.tensorrt_backend import TensorRtBackend
 
-SIMULATED = "tensorrt-simulated"
-"""The TensorRT graph, computed as written by ONNX Runtime: its accuracy, and not its speed."""
-GRAPH_OF: dict[str, Target] = {
-    "tensorrt": "tensorrt",
-    "openvino": "cpu",
-    "onnxruntime": "cpu",
-    SIMULATED: "tensorrt",
-}
+SIMULATED = REFERENCE["tensorrt"]
+GRAPH_OF = {name: each.target for name, each in BACKENDS.items() if each.target}
+
+
+def listing(name: str, checkpoint: bool = False) -> Listing:
+    """The backend `name`, which must be one that runs a bundle, or else a `checkpoint`."""
+    names = [each for each in BACKENDS if (BACKENDS[each].target is None) == checkpoint]
+    if name not in names:
+        kind = "checkpoint" if checkpoint else "bundle"
+        export = " Choose one of those, or make a bundle with `dmcep export`." * checkpoint
+        raise DmcepError(f"A {kind} runs on {' or '.join(names)}, not on {name!r}.{export}")
+    return BACKENDS[name]
 
 
 def cpu_backends() -> list[str]:
-    """The CPU backends that are installed."""
-    return [name for name in ("onnxruntime", "openvino") if importlib.util.find_spec(name)]
+    return usable_backends("cpu")
 
 
 def device_of(backend: str) -> str:
     """What a backend computes on here, for stating beside a figure."""
-    if board := this_board():
-        return str(board)
-    on_gpu = "tensorrt" in backend and backend != SIMULATED
-    if on_gpu or (backend == "torch" and sys.modules["torch"].cuda.is_available()):
-        return f"{current_gpu().name} with {cpu_description()}"
-    return cpu_description()
+    return str(this_board() or BACKENDS[backend].load().device())
 
 
 def default_backend(bundle: Bundle) -> str:
     # A Jetson that quietly ran on its CPU would leave most of the track uninspected.
-    if this_board() or why_unusable() is None:
+    if this_board() or BACKENDS["tensorrt"].available():
         return "tensorrt"
     measured = bundle.manifest.graphs["cpu"].measured
     usable = [name for name in cpu_backends() if name in measured]
     return min(
-        usable, key=lambda name: measured[name].latency_ms or math.inf, default="onnxruntime"
+        usable, key=lambda name: measured[name].latency_ms or math.inf, default=REFERENCE["cpu"]
     )
 
 
 def graph_backend(
-    graph: bytes,
-    name: str,
-    threads: int | None = None,
-    settings: BuildSettings | None = None,
-    throughput: bool = False,
-    cached: bool = False,
+    graph: bytes, name: str, threads: int | None = None, throughput: bool = False
 ) -> Backend:
-    """`graph` on the backend `name`, with no self-test.
-
-    For `throughput`, a CPU takes one frame on each core. Cores that share a frame wait for each
-    other, which is quicker for that frame and slower for many.
-    """
-    lanes = min(threads or core_count(), MOST_WORKERS) if throughput else 1
-    if name == "tensorrt":
-        return TensorRtBackend(cached_plan(graph, settings or BuildSettings()))
-    if name == "openvino":
-        return OpenVinoBackend(graph, threads, lanes, cached=cached)
-    # Only now: on an Orin with cores offline, importing ONNX Runtime can abort the process.
-    from dmcep.runtime.onnxruntime_backend import OnnxRuntimeBackend
-    from dmcep.runtime.simulation import rounding_properly
-
-    graph = rounding_properly(graph) if name == SIMULATED else graph
-    backend = OnnxRuntimeBackend(graph, threads, lanes, integer_kernels=name != SIMULATED)
-    backend.name = name
-    return backend
+    """`graph` on the backend `name`, with no self-test."""
+    return listing(name).load().open(graph, Options(threads, throughput))
 
 
 def open_backend(
@@ -96,21 +62,13 @@ def open_backend(
 
     The result's `graph_key` says which graph that is.
     """
-    graph_key(bundle, name, variant)
-    opener = partial(open_variant, bundle, name, threads=threads, throughput=throughput)
-    return open_chosen(bundle, variant, opener) if name == "tensorrt" else opener(variant)
+    options, opener = Options(threads, throughput, cached=True), partial(open_variant, bundle, name)
+    return listing(name).load().choose(bundle, variant, options, opener)
 
 
-def open_variant(
-    bundle: Bundle,
-    name: str,
-    variant: str | None,
-    settings: BuildSettings | None = None,
-    threads: int | None = None,
-    throughput: bool = False,
-) -> Backend:
+def open_variant(bundle: Bundle, name: str, variant: str | None, options: Options) -> Backend:
     key = graph_key(bundle, name, variant)
-    backend = graph_backend(bundle.graph(key), name, threads, settings, throughput, cached=True)
+    backend = listing(name).load().open(bundle.graph(key), options)
     entry = bundle.manifest.graphs[key]
     backend.graph_key, backend.variant = key, None if key == "cpu" else entry.variant
     expected = entry.expected_on.get(name, entry.expected)
@@ -124,11 +82,10 @@ def open_variant(
 
 def graph_key(bundle: Bundle, name: str, variant: str | None) -> str:
     """The key of `variant` among the bundle's graphs, or else of the one that `name` prefers."""
-    if name not in GRAPH_OF:
-        raise DmcepError(f"A bundle does not run on {name!r}. Use one of: {', '.join(GRAPH_OF)}.")
+    target = str(listing(name).target)
     if variant is None:
-        return GRAPH_OF[name]
-    if GRAPH_OF[name] == "cpu":
+        return target
+    if target == "cpu":
         raise DmcepError(f"Variants are TensorRT graphs, which {name} does not run. Give none.")
     keys = {str(each): key for each, key in bundle.manifest.variants.items()}
     if variant not in keys:

@@ -11,7 +11,7 @@ from dmcep.core.echoes import Echoes, read_echoes
 from dmcep.core.parallel import batched, ordered_map
 from dmcep.core.preprocess import Frame, prepare, to_feed
 from dmcep.core.spec import InputSpec
-from dmcep.runtime.backend import Backend
+from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.postprocess import NMS_IOU, Detections, postprocess
 from dmcep.runtime.strips import detect_strip
 

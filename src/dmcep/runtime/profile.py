@@ -12,6 +12,23 @@ FORMAT = 1
 IMPORTED = "imported"
 MODULES = ("backbones", "dwmff", "smcfa", "neck", "head")
 OTHER = "decoding and other"
+PROFILED_RUNS = 30
+
+
+@dataclass(frozen=True)
+class RunLayer:
+    name: str
+    module: str
+    ms: float
+    float_convs: tuple[str, ...]
+    """The graph's convolutions that this layer computes in float."""
+    reformat: bool
+
+    @staticmethod
+    def named(name: str, ms: float, float_conv: bool, reformat: bool) -> "RunLayer":
+        """For a CPU runtime, which renames a convolution after the tensor that it writes."""
+        convs = (name.removesuffix("_nchwc").split("/")[0],) if float_conv else ()
+        return RunLayer(name, module_of(name), ms, convs, reformat)
 
 
 @dataclass(frozen=True)

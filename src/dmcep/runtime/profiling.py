@@ -2,25 +2,18 @@
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.preprocess import to_feed
-from dmcep.runtime.audit import engine_layers, onnxruntime_layers, openvino_layers
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.loading import SIMULATED, default_backend, device_of, open_backend
+from dmcep.runtime.loading import default_backend, device_of, listing, open_backend
 from dmcep.runtime.profile import FORMAT, IMPORTED, MODULES, OTHER, Profile
-from dmcep.runtime.tensorrt_backend import TensorRtBackend
 
 
 def profile_bundle(bundle: Bundle, name: str | None = None, variant: str | None = None) -> Profile:
     name = name or default_backend(bundle)
-    if name == SIMULATED:
+    if not listing(name).timed:
         raise DmcepError(f"{name} says nothing about speed. Profile on the target instead.")
     backend = open_backend(bundle, name, variant=variant)
-    feed = to_feed(bundle.selftest_frames()[:1])
-    if isinstance(backend, TensorRtBackend):
-        layers = engine_layers(backend.engine, feed)
-    else:
-        on_cpu = openvino_layers if name == "openvino" else onnxruntime_layers
-        layers = on_cpu(bundle.graph("cpu"), feed)
-    graph = bundle.manifest.graphs[str(backend.graph_key)]
+    key, feed = str(backend.graph_key), to_feed(bundle.selftest_frames()[:1])
+    layers, graph = backend.layers(bundle.graph(key), feed), bundle.manifest.graphs[key]
     in_float = [conv for layer in layers for conv in layer.float_convs if graph.precision == "int8"]
     return Profile(
         FORMAT,

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from dmcep.core.boxes import pairwise_iou
 from dmcep.core.preprocess import Frame, to_feed
-from dmcep.runtime.backend import Backend
+from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.bundle import Box
 from dmcep.runtime.postprocess import postprocess
 

@@ -8,19 +8,21 @@ from dmcep.benchmarks.timing import time_interleaved
 from dmcep.core.errors import DmcepError
 from dmcep.core.preprocess import to_feed
 from dmcep.core.progress import log
-from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.cache import discard
-from dmcep.runtime.engine_build import BuildSettings
-from dmcep.runtime.engine_cache import (
+from dmcep.runtime.backends.base import Options
+from dmcep.runtime.backends.tensorrt.api import tensorrt
+from dmcep.runtime.backends.tensorrt.build import BuildSettings
+from dmcep.runtime.backends.tensorrt.cache import (
     Choice,
     cached_plan,
     platform_key,
     read_choice,
     write_choice,
 )
-from dmcep.runtime.engine_variants import no_variant_works
+from dmcep.runtime.backends.tensorrt.runner import TensorRtBackend
+from dmcep.runtime.backends.tensorrt.variants import no_variant_works
+from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.cache import discard
 from dmcep.runtime.loading import graph_key, open_variant
-from dmcep.runtime.tensorrt_api import tensorrt, why_unusable
 
 _TIMING_S = 1.0
 
@@ -38,7 +40,7 @@ def build_engine(bundle: Bundle, settings: BuildSettings, pinned: str | None = N
     """Without a GPU nothing can be tested or timed, and the first variant that builds is taken."""
     names = [pinned] if pinned else bundle.manifest.variants
     graphs = {name: bundle.graph(graph_key(bundle, "tensorrt", name)) for name in names}
-    trt, no_gpu = tensorrt(), why_unusable()
+    trt, no_gpu = tensorrt(), TensorRtBackend.why_unusable()
     if no_gpu and not settings.capabilities:
         ahead = " To build for RTX cards without one, add --config rtx-ahead."
         raise DmcepError(f"There is no GPU to build for. {no_gpu}{ahead * ('rtx' in trt.__name__)}")
@@ -49,7 +51,7 @@ def build_engine(bundle: Bundle, settings: BuildSettings, pinned: str | None = N
             plans[name] = cached_plan(graph, settings)
             if no_gpu:
                 return Build(name, plans[name], {}, failures)
-            passed[name] = open_variant(bundle, "tensorrt", name, settings)
+            passed[name] = open_variant(bundle, "tensorrt", name, Options(settings=settings))
         except DmcepError as error:
             failures[name] = error
             if name in plans:

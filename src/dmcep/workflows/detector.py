@@ -6,8 +6,9 @@ from pathlib import Path
 from dmcep.core.errors import DmcepError, require_workstation
 from dmcep.core.instrument import Instrument, load_instrument
 from dmcep.core.spec import Sensor
+from dmcep.runtime.backends.base import Options
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.loading import default_backend, open_backend
+from dmcep.runtime.loading import default_backend, listing, open_backend
 from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
 
 
@@ -54,9 +55,8 @@ class Detector(Pipeline):
             raise DmcepError(f"{path} is a checkpoint, and only bundles have variants. Give none.")
         require_workstation()
         from dmcep.model.checkpoint import load_checkpoint
-        from dmcep.model.loading import open_torch_backend
 
         network = load_checkpoint(path)
-        opened = open_torch_backend(network, backend or "torch", threads)
+        opened = listing(backend or "torch", checkpoint=True).load().open(network, Options(threads))
         spec = network.spec.input.reading(instrument).with_sensor(sensor)
         super().__init__(opened, network.spec.names, spec, confidence or DEFAULT_THRESHOLD)

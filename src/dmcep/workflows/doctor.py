@@ -1,7 +1,5 @@
 """What this machine has, which backends work on it, and the remedy for each that does not."""
 
-import importlib
-import importlib.util
 import platform
 import re
 import signal
@@ -15,14 +13,13 @@ from pathlib import Path
 
 import cv2
 
-from dmcep.core.errors import DmcepError, require_extra, require_workstation
+from dmcep.core.errors import DmcepError
 from dmcep.core.machine import cpu_description
 from dmcep.jetson.board import this_board
-from dmcep.runtime import cuda
+from dmcep.runtime.backends import BACKENDS
+from dmcep.runtime.backends.tensorrt import cuda
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import default_backend, open_backend
-from dmcep.runtime.openvino_backend import import_openvino
-from dmcep.runtime.tensorrt_api import tensorrt
 
 _OLDEST_OPENCV = (4, 8)
 
@@ -46,19 +43,15 @@ def examine(bundle_path: Path | None = None) -> list[Check]:
         "board": lambda: str(board or "not a Jetson"),
         "OpenCV": _opencv,
         "GPU": _gpu,
-        "tensorrt": lambda: _tensorrt() + _self_test(bundle, "tensorrt"),
-        "openvino": partial(_in_child, "openvino", bundle_path),
-        "onnxruntime": partial(_in_child, "onnxruntime", bundle_path),
-        "torch": _torch,
-        "torch-tensorrt": _torch_tensorrt,
     }
+    for name, each in BACKENDS.items():
+        # A Jetson needs no extra, and the advice to install one would replace JetPack's NumPy.
+        if each.timed and not (board and each.extra and not each.available()):
+            probe = _in_child if each.target == "cpu" and each.available() else _backend
+            probes[name] = partial(probe, name, bundle_path)
     required = {"OpenCV", *(["GPU", "tensorrt"] if board else [])}
     if bundle:
         required.add(default_backend(bundle))
-    # A Jetson needs none of these, and the advice to install them would replace JetPack's NumPy.
-    for name in ("openvino", "torch", "torch-tensorrt") if board else ():
-        if not importlib.util.find_spec(name.replace("-", "_")):
-            del probes[name]
     return [Check(name, *_outcome(probe), name in required) for name, probe in probes.items()]
 
 
@@ -70,20 +63,19 @@ def _outcome(probe: Callable[[], str]) -> tuple[bool, str]:
     except PermissionError as error:
         return False, f"This user may not use {error.filename}. Change its owner or permissions."
     except Exception as error:  # Whatever one library raises, the other checks go on.
-        return False, f"It is installed, but broken ({error}). Reinstall it."
+        return False, f"It is absent or broken ({error}). Reinstall it."
 
 
-def _self_test(bundle: Bundle | None, name: str) -> str:
-    if bundle is None:
-        return ""
-    variant = open_backend(bundle, name).variant
-    return f"; self-test passed with the variant {variant}" if variant else "; self-test passed"
+def _backend(name: str, bundle: Path | str | None = None) -> str:
+    installed = BACKENDS[name].load().version()
+    if not bundle or not BACKENDS[name].target:
+        return installed
+    variant = open_backend(Bundle(Path(bundle)), name).variant
+    return f"{installed}; self-test passed{f' with the variant {variant}' if variant else ''}"
 
 
 def _in_child(name: str, bundle: Path | None) -> str:
     """A CPU runtime can abort its process: ONNX Runtime does on an Orin with cores offline."""
-    if name == "openvino":
-        require_extra(name, name)
     command = [sys.executable, "-m", __name__, name, *([str(bundle)] if bundle else [])]
     child = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if child.returncode < 0:
@@ -95,11 +87,6 @@ def _in_child(name: str, bundle: Path | None) -> str:
     if child.returncode:
         raise DmcepError(detail)
     return detail
-
-
-def _cpu_runtime(name: str, bundle: str | None = None) -> str:
-    module = import_openvino() if name == "openvino" else importlib.import_module(name)
-    return str(module.__version__) + _self_test(Bundle(Path(bundle)) if bundle else None, name)
 
 
 def _opencv() -> str:
@@ -114,32 +101,7 @@ def _gpu() -> str:
     return f"{gpu}, driver for CUDA {driver // 1000}.{driver % 1000 // 10}"
 
 
-def _tensorrt() -> str:
-    trt = tensorrt()
-    installed = f"{trt.__name__} {trt.__version__}"
-    try:
-        cuda.current_gpu()
-    except DmcepError as error:
-        raise DmcepError(
-            f"{installed} is installed, but no engine can run. See GPU above."
-        ) from error
-    return installed
-
-
-def _torch() -> str:
-    require_workstation()
-    torch = importlib.import_module("torch")
-    return f"{torch.__version__}, on the {'GPU' if torch.cuda.is_available() else 'CPU'}"
-
-
-def _torch_tensorrt() -> str:
-    require_extra("torch-tensorrt", "torch_tensorrt")
-    if not importlib.import_module("torch").cuda.is_available():
-        raise DmcepError("PyTorch sees no GPU. See GPU above, and install a CUDA build of torch.")
-    return str(importlib.import_module("torch_tensorrt").__version__)
-
-
 if __name__ == "__main__":
-    works, detail = _outcome(partial(_cpu_runtime, *sys.argv[1:]))
+    works, detail = _outcome(partial(_backend, *sys.argv[1:]))
     print(" ".join(detail.split()))
     sys.exit(not works)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import link_atomic, staged_folder, write_atomic
+from dmcep.runtime.backends.tensorrt.build import BuildSettings
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.engine_build import BuildSettings
-from dmcep.runtime.loading import default_backend, open_backend
+from dmcep.runtime.loading import default_backend, listing, open_backend
 from dmcep.workflows.building import ensure_built
 
 CURRENT, PREVIOUS = "current", "previous"
@@ -23,7 +23,7 @@ def switch(
         raise DmcepError(f"{models} has no previous bundle to go back to. Switch to one by path.")
     bundle = Bundle(new or (models / PREVIOUS).resolve())
     name = backend or default_backend(bundle)
-    if name == "tensorrt":
+    if listing(name).builds_engines:
         ensure_built(bundle, settings)
     label = open_backend(bundle, name).label
     home = models / bundle.digest[:12]

@@ -25,7 +25,7 @@ from dmcep.model.head import Prediction, cell_grid
 from dmcep.model.neck import Neck
 from dmcep.model.network import Dmcep
 from dmcep.model.smcfa import Smcfa
-from dmcep.runtime.onnxruntime_backend import open_session
+from dmcep.runtime.backends.onnxruntime import open_session
 from dmcep.train.loss import distillation_loss
 
 _CHAIN = ("k3", "k5", "k7")

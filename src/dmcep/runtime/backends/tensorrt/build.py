@@ -9,7 +9,7 @@ from dmcep.core.config import check_range
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import write_atomic
 from dmcep.core.progress import log
-from dmcep.runtime.tensorrt_api import logger, tensorrt
+from dmcep.runtime.backends.tensorrt.api import logger, tensorrt
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,26 @@
 """Decides which of a bundle's TensorRT variants a start runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from dmcep.core.errors import DmcepError, WrongOutputError
 from dmcep.core.progress import log
-from dmcep.runtime.backend import Backend
+from dmcep.runtime.backends.base import Backend, Opener, Options
+from dmcep.runtime.backends.tensorrt.cache import Choice, platform_key, read_choice, write_choice
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.engine_build import BuildSettings
-from dmcep.runtime.engine_cache import Choice, platform_key, read_choice, write_choice
 
 
-def open_chosen(
-    bundle: Bundle, variant: str | None, open_variant: Callable[[str, BuildSettings], Backend]
-) -> Backend:
+def open_chosen(bundle: Bundle, variant: str | None, options: Options, opener: Opener) -> Backend:
     """`variant`, or else the remembered one, or else the first that builds and passes."""
     choice = read_choice(bundle)
-    if variant:
-        return open_variant(variant, choice.settings)
+    options = replace(options, settings=choice.settings)
+    if variant is not None:
+        return opener(variant, options)
     platform, failures = platform_key(choice.settings), {}
     for name in sorted(bundle.manifest.variants, key=lambda each: each != choice.variant):
         bundle.graph(bundle.manifest.variants[name])  # A damaged bundle is no variant's failure.
         try:
-            backend = open_variant(name, choice.settings)
+            backend = opener(name, options)
         except DmcepError as error:
             if choice.by == "user":
                 remedy = f"`dmcep build --variant` pinned {name}. To unpin it, build without that."

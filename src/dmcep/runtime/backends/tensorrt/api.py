@@ -8,7 +8,7 @@ from typing import Any
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.progress import log
-from dmcep.runtime.cuda import current_gpu, remedy
+from dmcep.runtime.backends.tensorrt.cuda import remedy
 
 _PACKAGES = ("tensorrt", "tensorrt_rtx")
 
@@ -45,13 +45,3 @@ def logger() -> Any:
                 self.errors.append(" ".join(message.split()))
 
     return Logger()
-
-
-def why_unusable() -> str | None:
-    """Why no engine can run on this machine, with the remedy, or None if one can."""
-    try:
-        current_gpu()
-        tensorrt()
-    except DmcepError as error:
-        return str(error)
-    return None

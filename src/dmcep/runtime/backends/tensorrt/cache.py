@@ -9,11 +9,11 @@ from typing import Literal
 from dmcep.core.config import parse
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import sha256, write_json
+from dmcep.runtime.backends.tensorrt.api import tensorrt
+from dmcep.runtime.backends.tensorrt.build import BuildSettings, build_plan
+from dmcep.runtime.backends.tensorrt.cuda import current_gpu
 from dmcep.runtime.bundle import Bundle, graph_file
 from dmcep.runtime.cache import cache_root, store, stored
-from dmcep.runtime.cuda import current_gpu
-from dmcep.runtime.engine_build import BuildSettings, build_plan
-from dmcep.runtime.tensorrt_api import tensorrt
 
 
 @dataclass(frozen=True)

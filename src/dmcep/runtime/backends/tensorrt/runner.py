@@ -2,24 +2,31 @@
 
 import ctypes
 import weakref
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.machine import cpu_description
 from dmcep.core.preprocess import Feed
 from dmcep.core.progress import log
-from dmcep.runtime import cuda
-from dmcep.runtime.lanes import Lanes
-from dmcep.runtime.tensorrt_api import logger, tensorrt
+from dmcep.runtime.backends.base import Lanes, Options
+from dmcep.runtime.backends.tensorrt import cuda
+from dmcep.runtime.backends.tensorrt.api import logger, tensorrt
+from dmcep.runtime.backends.tensorrt.build import BuildSettings
+from dmcep.runtime.backends.tensorrt.cache import cached_plan
+from dmcep.runtime.backends.tensorrt.profile import engine_layers
+from dmcep.runtime.backends.tensorrt.variants import open_chosen
+from dmcep.runtime.profile import RunLayer
 
 
 class TensorRtBackend(Lanes):
     name = "tensorrt"
+    choose = staticmethod(open_chosen)
 
-    def __init__(self, plan: Path) -> None:
-        self.plan = plan
+    def __init__(self, graph: bytes, options: Options) -> None:
+        self.plan = plan = cached_plan(graph, options.settings or BuildSettings())
         self._runtime = tensorrt().Runtime(logger())
         self.engine = self._runtime.deserialize_cuda_engine(plan.read_bytes())
         if self.engine is None:
@@ -29,6 +36,19 @@ class TensorRtBackend(Lanes):
             )
         self.batch = self.engine.get_tensor_shape("boxes")[0]
         super().__init__(lambda: Lane(self.engine).run)
+
+    @staticmethod
+    def version() -> str:
+        cuda.current_gpu()
+        return f"{tensorrt().__name__} {tensorrt().__version__}"
+
+    @staticmethod
+    def device() -> str:
+        return f"{cuda.current_gpu().name} with {cpu_description()}"
+
+    def layers(self, graph: bytes, feed: Feed) -> list[RunLayer]:
+        (lane := Lane(self.engine)).run(feed)
+        return engine_layers(self.engine, lane)
 
 
 class Lane:
@@ -42,7 +62,7 @@ class Lane:
                 "TensorRT cannot start this engine: the GPU is short of memory or is not one that "
                 "this TensorRT supports. Stop other GPU programs, and run `dmcep doctor`."
             )
-        self._owned: list[tuple[str, object]] = []
+        self._owned: list[tuple[Callable[[object], object], object]] = []
         weakref.finalize(self, _release, self._owned).atexit = False
         flags = cuda.runtime().cudaStreamNonBlocking
         self._stream = self._own("cudaStreamDestroy", "cudaStreamCreateWithFlags", flags)
@@ -113,10 +133,10 @@ class Lane:
 
     def _own(self, release: str, acquire: str, *arguments: object) -> Any:
         handle = cuda.call(acquire, *arguments)
-        self._owned.append((release, handle))
+        self._owned.append((getattr(cuda.runtime(), release), handle))
         return handle
 
 
-def _release(owned: list[tuple[str, object]]) -> None:
+def _release(owned: list[tuple[Callable[[object], object], object]]) -> None:
     for function, handle in reversed(owned):
-        cuda.call(function, handle)
+        function(handle)

@@ -12,12 +12,14 @@ from dmcep.core.files import sha256
 from dmcep.core.machine import cpu_description
 from dmcep.core.parallel import core_count
 from dmcep.core.preprocess import Feed
+from dmcep.runtime.backends.base import Lanes, Options, Run
 from dmcep.runtime.cache import cache_root, keep_newest, store, stored
-from dmcep.runtime.lanes import Lanes, Run
+from dmcep.runtime.profile import PROFILED_RUNS, RunLayer
 
 INSIDE_SILU = "/inside-silu"
 """Marks the Q/DQ pairs that a graph has only so that ONNX Runtime can run SiLU on integers."""
 _CACHED_GRAPHS = 8
+_CONVERSIONS = ("Reorder", "Convert", "FakeQuantize", "Transpose")
 
 
 def import_openvino() -> ModuleType:
@@ -32,29 +34,41 @@ def import_openvino() -> ModuleType:
 
 class OpenVinoBackend(Lanes):
     name = "openvino"
-    batch = 1
 
-    def __init__(
-        self,
-        graph: object,
-        threads: int | None = None,
-        lanes: int = 1,
-        profiled: bool = False,
-        cached: bool = False,
-    ) -> None:
-        """`graph` is the content of an ONNX file, or an OpenVINO model. Lanes share `threads`."""
+    def __init__(self, graph: object, options: Options = Options(), profiled: bool = False) -> None:  # noqa: B008
+        """`graph` is the content of an ONNX file, or an OpenVINO model. Lanes share threads."""
         core = import_openvino().Core()
         settings = {
-            "NUM_STREAMS": lanes,
-            "INFERENCE_NUM_THREADS": threads or core_count(),
+            "NUM_STREAMS": options.cpu_lanes,
+            "INFERENCE_NUM_THREADS": options.threads or core_count(),
             # Left alone it takes bfloat16 where it can, and boxes would differ between machines.
             "INFERENCE_PRECISION_HINT": "f32",
             "ENABLE_CPU_PINNING": False,
             "PERF_COUNT": profiled,
         }
-        self._compiled = (_cached if cached else _compiled)(core, graph, settings)
+        self._compiled = (_cached if options.cached else _compiled)(core, graph, settings)
         self.requests: list[Any] = []
-        super().__init__(self._runner, lanes)
+        super().__init__(self._runner, options.cpu_lanes)
+
+    @staticmethod
+    def version() -> str:
+        return str(import_openvino().__version__)
+
+    def layers(self, graph: bytes, feed: Feed) -> list[RunLayer]:
+        """From OpenVINO's counters, which average over the runs."""
+        profiled = OpenVinoBackend(graph, profiled=True)
+        for _ in range(PROFILED_RUNS):
+            profiled(feed)
+        return [
+            RunLayer.named(
+                each.node_name,
+                1000 * each.real_time.total_seconds(),
+                "Convolution" in each.node_type and not each.exec_type.lower().endswith("8"),
+                each.node_type in _CONVERSIONS,
+            )
+            for each in profiled.requests[0].profiling_info
+            if each.status.name == "EXECUTED"
+        ]
 
     def _runner(self) -> Run:
         # Not `any_name`: an input also bears the names of the no-ops that were folded into it.

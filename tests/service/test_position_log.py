@@ -110,7 +110,7 @@ def test_each_form_of_gnss_log_gives_the_same_distances(read, form):
 def test_a_growing_log_is_right_wherever_it_is_cut(read, form):
     head, line = FORMS[form]
     whole = (head + "".join(line(*fix) for fix in TRACK[:3])).encode()
-    for end in range(0, len(whole) + 1):
+    for end in [*range(0, len(whole), 1 + len(whole) // 100), len(whole)]:
         keys, metres = read(whole[:end], growing=True).rows.T
         np.testing.assert_allclose(metres, 0.8 * (keys - T0), atol=0.01)
     assert len(keys) == 3

@@ -12,7 +12,9 @@ SURE_M = 0.5
 """A move that was not measured is made up only if it is known to this."""
 _SEMI_MAJOR_AXIS_M, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.694_379_990_14e-3  # WGS 84
 _LEG_M = 20.0
-"""Long beside a receiver's noise, and short beside a railway's tightest curve."""
+"""Long beside a receiver's noise, and short beside a railway's tightest curve.
+
+Noise across the track makes a leg a little too long, so noisy fixes get longer legs."""
 _GNSS_SURE_M = 10.0
 _SMOOTHING_S, _STANDING_S, _STANDING_M_S = 3.0, 10.0, 0.3
 
@@ -128,7 +130,7 @@ def _along_track(times_s: np.ndarray, places_m: np.ndarray) -> np.ndarray:
     moved_m = abs(np.interp(ends_s[1], times_s, once_m) - np.interp(ends_s[0], times_s, once_m))
     slow = moved_m < _STANDING_M_S * (ends_s[1] - ends_s[0])
 
-    corners = _corners(times_s, places_m, slow)
+    corners = _corners(times_s, places_m, slow, (30 * noise_m).clip(_LEG_M, 2.5 * _LEG_M))
     legs_m = np.diff(places_m[corners])
     turns = np.angle(legs_m[1:] / legs_m[:-1])
     # A train cannot turn round, so a leg that points back is one in reverse.
@@ -177,13 +179,17 @@ def _averaged(times_s: np.ndarray, places_m: np.ndarray) -> np.ndarray:
     return np.asarray(mean(places_m) + velocities * (times_s - mean(times_s)))
 
 
-def _corners(times_s: np.ndarray, places_m: np.ndarray, slow: np.ndarray) -> np.ndarray:
+def _corners(
+    times_s: np.ndarray, places_m: np.ndarray, slow: np.ndarray, legs_m: np.ndarray
+) -> np.ndarray:
     """Rows at least a leg apart. None lies in a stop, where fixes may wander as far as that."""
     each_second = np.diff(np.floor(times_s), prepend=-1) > 0
     rows = np.append(np.flatnonzero(each_second & ~slow), len(times_s) - 1)
     corners, last_m = [0], complex(places_m[0])
-    for row, place_m in zip(rows.tolist(), places_m[rows].tolist(), strict=True):
-        if abs(place_m - last_m) >= _LEG_M:
+    for row, place_m, leg_m in zip(
+        rows.tolist(), places_m[rows].tolist(), legs_m[rows].tolist(), strict=True
+    ):
+        if abs(place_m - last_m) >= leg_m:
             corners.append(row)
             last_m = place_m
     if len(corners) == 1:

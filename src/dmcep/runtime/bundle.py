@@ -11,6 +11,7 @@ import numpy as np
 from dmcep.core.config import parse, read_json
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited, sha256
+from dmcep.core.normal import Normal
 from dmcep.core.preprocess import Frame
 from dmcep.core.spec import TARGETS, InputSpec, Precision
 
@@ -75,6 +76,8 @@ class Manifest:
     provenance: dict[str, str]
     gflops: float
     """Counted over one frame's convolutions."""
+    normal: Normal | None = None
+    """None for B-scans, and if the bundle was made without data."""
 
     def __post_init__(self) -> None:
         further = {f"tensorrt-{graph.variant}" for graph in self.graphs.values()}

@@ -9,18 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.service.findings import Sightings, findings
+from dmcep.core.health import DISAGREE, LEARNED_CAUSES
+from dmcep.service.alignment import Alignment, align
+from dmcep.service.fasteners import count_fasteners
+from dmcep.service.findings import Sightings, objects
 from dmcep.service.gaps import metres
-from dmcep.service.position import Places
-from dmcep.service.settings import PositionSettings, RunSettings
+from dmcep.service.health import NO_FASTENERS, ZOOMED
+from dmcep.service.models import checks_off, read_models, sound_alarms
+from dmcep.service.pooled import pool_frames
+from dmcep.service.settings import PositionSettings
 from dmcep.service.store import reading
 from dmcep.service.strips import LOST_COUPLING
-from dmcep.service.track import read_track
+from dmcep.service.track import Track, read_track
 
-OUT_OF_REGISTER = "gray and depth are out of register"
-_ALARMING_OFFSET, _SPOILING_OFFSET = 0.002, 0.01
-"""Shares of the frame's width: 4 and 20 pixels in 2048."""
-_OFFSETS_POOLED = 5
+_ALARMING_OFFSET = 0.002
+"""A share of the frame's width: 4 pixels in 2048."""
+_UNUSUAL = (
+    " They differ from the frames that the model was validated on. Check the camera. If they are "
+    "as they should be, add some to `train` and `val`, and make the bundle again."
+)
+_REMEDIES = dict.fromkeys((*LEARNED_CAUSES, ZOOMED), _UNUSUAL) | {
+    DISAGREE: " Check that the cameras are aligned, in focus and in step, and the lens is clear.",
+    NO_FASTENERS: " The report shows the places. Snow, leaves or ballast may cover them.",
+}
 
 
 def account(
@@ -29,22 +40,26 @@ def account(
     """`position` takes the place of the one that the run was started with."""
     with reading(run) as db:
         sessions = [dict(row) for row in db.execute("SELECT * FROM sessions")]
-        track = read_track(db, run, position)
-        frames, places, ahead, settings = track.frames, track.places, track.ahead, track.settings
+        track, models = read_track(db, run, position), read_models(db, run)
+        frames, pooled = track.frames, pool_frames(db, track, models)
+        causes = [pooled.causes.get(index) or _cause(row) for index, row in enumerate(frames)]
+        by_session = {session: model.pattern for session, model in models.items()}
+        patterns = [by_session.get(row["session"]) for row in frames]
+        aligned = align(track, pooled.records, patterns)
         rows = {row["id"]: index for index, row in enumerate(frames) if row["fate"] == "inspected"}
         blind = [
             (rows[x[0]], x[1], x[2]) for x in db.execute("SELECT * FROM blind") if x[0] in rows
         ]
-        found = _findings(db, frames, places, ahead, settings) if with_findings else {}
+        found = {}
+        if with_findings:
+            found = _findings(db, track, aligned)
+            found |= count_fasteners(db, track, pooled.records, patterns, causes, aligned)
         alarms = [dict(row) for row in db.execute("SELECT * FROM alarms ORDER BY first_s")]
         telemetry = db.execute("SELECT * FROM telemetry ORDER BY rowid DESC LIMIT 1").fetchone()
 
-    fates, causes = [row["fate"] for row in frames], [_cause(row) for row in frames]
-    offset_px, spoilt = _register(frames)
-    for row in spoilt:
-        fates[row], causes[row] = "unjudged", OUT_OF_REGISTER
-    counts = Counter(fates)
+    counts = Counter("unjudged" if i in pooled.causes else x["fate"] for i, x in enumerate(frames))
     missing = [*track.gaps(causes), *track.gaps_within(blind, LOST_COUPLING)]
+    bscan = any(row["length_m"] for row in frames)
     return {
         "frames": {
             "offered": len(frames),
@@ -57,43 +72,45 @@ def account(
         "gaps": sorted(missing, key=lambda gap: gap["first_number"]),
         "alarms": [
             *alarms,
-            *_frame_alarms(frames, causes, offset_px),
+            *([] if bscan else sound_alarms(models, track.settings)),
+            *_frame_alarms(frames, causes, pooled.offset_px),
             *track.alarms,
+            *aligned.alarms,
         ],
-        "offset_px": offset_px,
+        "checks_off": checks_off(models, bscan),
+        "offset_px": pooled.offset_px,
         "telemetry": telemetry and {**telemetry, "board": json.loads(telemetry["board"] or "null")},
         "sessions": [
             {k: v for k, v in each.items() if k not in ("settings", "model")} for each in sessions
         ],
+        "inspected_with": [*models],
     }
 
 
 def overruled_frames(run: Path) -> dict[int, str]:
     """The frames stored as inspected that the account calls unjudged: their ids, and the cause."""
     with reading(run) as db:
-        frames = db.execute("SELECT * FROM frames ORDER BY id").fetchall()
-    return {frames[index]["id"]: OUT_OF_REGISTER for index in _register(frames)[1]}
+        track = read_track(db, run, None)
+        causes = pool_frames(db, track, read_models(db, run)).causes
+    rows = ((track.frames[index], cause) for index, cause in causes.items())
+    return {row["id"]: cause for row, cause in rows if row["fate"] == "inspected"}
 
 
 def _cause(frame: sqlite3.Row) -> str | None:
     return {"inspected": None, "unjudged": frame["detail"]}.get(frame["fate"], frame["fate"])
 
 
-def _findings(
-    db: sqlite3.Connection,
-    frames: list[sqlite3.Row],
-    places: Places,
-    ahead: str,
-    settings: RunSettings,
-) -> dict[str, Any]:
+def _findings(db: sqlite3.Connection, track: Track, aligned: Alignment) -> dict[str, Any]:
+    frames = track.frames
     rows = db.execute("SELECT * FROM sightings ORDER BY frame, rowid").fetchall()
     index = np.searchsorted([row["id"] for row in frames], [row["frame"] for row in rows])
     numbers = np.array([row[2:7] for row in rows], float).reshape(-1, 5)
     seen = Sightings(index, [row["name"] for row in rows], numbers[:, 0], numbers[:, 1:])
     listed, sound = [], Counter[str]()
-    for best, chainage_m, count in findings(seen, places, ahead):
+    for group in objects(seen, aligned.places, track.ahead, aligned.stretches):
+        best, chainage_m = group[0]
         row = rows[best]
-        if row["name"] in settings.sound:
+        if row["name"] in track.settings.sound:
             sound[row["name"]] += 1
             continue
         listed.append(
@@ -102,33 +119,14 @@ def _findings(
                 "score": row["score"],
                 "chainage_m": metres(chainage_m),
                 "frame": frames[index[best]]["name"],
-                "frame_number": int(places.numbers[index[best]]),
+                "frame_number": int(track.places.numbers[index[best]]),
                 "box": list(row[3:7]),
-                "sightings": count,
+                "sightings": len(group),
                 "evidence": row["evidence"],
                 **({"zone": row["zone"], "side": row["side"]} if row["zone"] else {}),
             }
         )
     return {"findings": listed, "sound": dict(sound)}
-
-
-def _register(frames: list[sqlite3.Row]) -> tuple[list[float] | None, list[int]]:
-    """The latest offset, and the inspected frames around which it was too large to trust them."""
-    measured = [i for i, row in enumerate(frames) if row["offset_x"] is not None]
-    if len(measured) < 3:
-        return None, []
-    offsets = np.array([(frames[i]["offset_x"], frames[i]["offset_y"]) for i in measured])
-    count = min(_OFFSETS_POOLED, len(measured))
-    pooled = np.median(np.lib.stride_tricks.sliding_window_view(offsets, count, 0), -1)
-    # Each frame goes by the window that is centred on the last measurement before it.
-    window = np.searchsorted(measured, range(len(frames)), "right") - 1 - count // 2
-    sizes = np.hypot(*pooled.T)[window.clip(0, len(pooled) - 1)].tolist()
-    spoilt = [
-        i
-        for i, row in enumerate(frames)
-        if row["fate"] == "inspected" and sizes[i] > _SPOILING_OFFSET * row["width_px"]
-    ]
-    return pooled[-1].round(1).tolist(), spoilt
 
 
 def _frame_alarms(
@@ -139,7 +137,12 @@ def _frame_alarms(
         {
             "kind": cause,
             "message": f"Frames missed: {count}. The last was {latest[cause]['name']}"
-            + (f": {detail}" if (detail := latest[cause]["detail"]) not in ("", cause) else "."),
+            + (
+                f": {detail}"
+                if (detail := latest[cause]["detail"]) not in ("", cause, DISAGREE)
+                else "."
+            )
+            + _REMEDIES.get(cause, ""),
         }
         for cause, count in Counter(filter(None, causes)).items()
     ]

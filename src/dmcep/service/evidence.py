@@ -2,19 +2,25 @@
 
 import re
 import shutil
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from dmcep.core.files import sha256
+from dmcep.core.files import make_folder, sha256, sync
 
 FOLDER = "evidence"
 STEM = re.compile(rf"{FOLDER}/[0-9a-f]{{2}}/[0-9a-f]+")
 STREAMS = ("gray", "depth")
+_SYNCS_AT_ONCE = 8
+"""A file system serves syncs that wait together with one write to its journal."""
 
 
 class Evidence:
     def __init__(self, run: Path, floor_mb: int) -> None:
         self.run, self.floor_mb = run, floor_mb
+        self._syncer = ThreadPoolExecutor(_SYNCS_AT_ONCE)
+        self._syncing: deque[Future[None]] = deque()
 
     def keep(self, key: str, pictures: Callable[[], list[bytes]]) -> str | None:
         """The stem of the files, or None if there is no room. A restart writes the same files."""
@@ -23,12 +29,22 @@ class Evidence:
         digest = sha256(key.encode())
         stem = f"{FOLDER}/{digest[:2]}/{digest[2:18]}"
         try:
-            (self.run / stem).parent.mkdir(parents=True, exist_ok=True)
+            make_folder(folder := (self.run / stem).parent)
+            paths = []
             for stream, picture in zip(STREAMS, pictures(), strict=False):
-                picture_path(self.run, stem, stream).write_bytes(picture)
+                paths.append(picture_path(self.run, stem, stream))
+                paths[-1].write_bytes(picture)
         except OSError:
             return None
+        self._syncing.append(self._syncer.submit(_sync_all, *paths, folder))
         return stem
+
+    def sync(self) -> None:
+        """Wait until the pictures kept so far would survive a power cut.
+
+        One that the disk refuses is passed over: its finding matters more, and is still recorded.
+        """
+        wait([self._syncing.popleft() for _ in range(len(self._syncing))])
 
     def give_up_some(self) -> bool:
         """Delete about one picture in 256. False once there are none left."""
@@ -40,3 +56,16 @@ class Evidence:
 
 def picture_path(run: Path, stem: str, stream: str) -> Path:
     return run / f"{stem}-{stream}.jpg"
+
+
+def picture_files(run: Path, stem: str | None) -> list[Path]:
+    """The pictures of `stem` that are there, from the run's folder."""
+    if not stem or not STEM.fullmatch(stem):  # A run from elsewhere must not name other files.
+        return []
+    paths = (picture_path(Path(), stem, stream) for stream in STREAMS)
+    return [path for path in paths if (run / path).is_file()]
+
+
+def _sync_all(*paths: Path) -> None:
+    for path in paths:
+        sync(path)

@@ -10,7 +10,8 @@ from dmcep.service.position import Places
 _SLACK_M = 0.05
 """How far the position of two frames may disagree."""
 _EDGE = 0.003
-_ALONG = {"bottom": (1, 1), "top": (1, -1), "right": (0, 1), "left": (0, -1)}
+ALONG = {"bottom": (1, 1), "top": (1, -1), "right": (0, 1), "left": (0, -1)}
+"""For each `position.ahead`: the image's axis of travel, and its sign."""
 
 
 @dataclass(frozen=True)
@@ -23,20 +24,27 @@ class Sightings:
     boxes: np.ndarray
 
 
-def findings(seen: Sightings, places: Places, ahead: str) -> Iterator[tuple[int, float, int]]:
-    """For each object: its best sighting's row, its chainage, and how many frames showed it."""
-    axis, sign = _ALONG[ahead]
+def objects(
+    seen: Sightings, places: Places, ahead: str, stretches: np.ndarray
+) -> Iterator[list[tuple[int, float]]]:
+    """For each object, the row and the chainage of each of its sightings, the best first.
+
+    `stretches` numbers each frame. Only frames of one stretch are surely placed against each other.
+    """
+    axis, sign = ALONG[ahead]
     along, across = seen.boxes[:, axis::2], seen.boxes[:, 1 - axis :: 2].tolist()
     span_m = np.sort(places.along(seen.frames, 0.5 + sign * (along - 0.5)))
     whole = (np.abs(along[:, 0]) > _EDGE) & (along[:, 1] < 1 - _EDGE)
     merit, middle_m = (whole + seen.scores).tolist(), span_m.mean(1).tolist()
     spans, frames = span_m.tolist(), seen.frames.tolist()
+    stretch = stretches[seen.frames].tolist()
 
     def same_object(row: int, group: list[int]) -> bool:
         first = group[0]
         (a, b), (c, d) = across[row], across[first]
         return (
             seen.names[row] == seen.names[first]
+            and stretch[row] == stretch[first]
             and min(b, d) - max(a, c) > 0.3 * min(b - a, d - c)
             and all(frames[row] != frames[other] for other in group)
         )
@@ -51,5 +59,4 @@ def findings(seen: Sightings, places: Places, ahead: str) -> Iterator[tuple[int,
             groups.append([row])
             near.append(groups[-1])
     for group in groups:
-        best = max(group, key=merit.__getitem__)
-        yield best, middle_m[best], len(group)
+        yield [(row, middle_m[row]) for row in sorted(group, key=lambda row: -merit[row])]

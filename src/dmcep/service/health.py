@@ -1,38 +1,94 @@
-"""Whether a frame shows enough for an empty result to mean clean track."""
+"""Holds one frame, and each fastener that is due in it, against what is normal for the model."""
 
 import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-import cv2
-import numpy as np
-
+from dmcep.core.fasteners import Box, Pattern, Place, as_seen, due_places, zoom
+from dmcep.core.figures import Survey, survey
+from dmcep.core.health import DISAGREE, fault
+from dmcep.core.normal import Normal
 from dmcep.core.preprocess import Frame
+from dmcep.runtime.postprocess import Detections
+from dmcep.service.settings import PositionSettings, RunSettings
 
-_LEAST_CONTRAST = 4
-"""Gray levels between the dark and the bright parts, once sensor noise is averaged away."""
-_WHITE, _MOST_WHITE, _MOST_HOLES = 250, 0.5, 0.5
+NO_FASTENERS = "fasteners were not recognised"
+ZOOMED = "the fasteners have an unusual size"
+_WHOLE_FRAME = 0.0, 0.0, 1.0, 1.0
 
 
-def ailment(frame: Frame) -> str | None:
-    if frame.window:  # A letterbox's border says nothing of the camera.
-        x1, y1, x2, y2 = map(int, frame.window)
-        depth = None if frame.depth is None else frame.depth[y1:y2, x1:x2]
-        frame = Frame(frame.image[y1:y2, x1:x2], depth)
-    coarse = frame.image[::4, ::4]
-    if np.count_nonzero(coarse >= _WHITE) > _MOST_WHITE * coarse.size:
-        return "the camera is saturated"
-    patches = cv2.resize(frame.image, None, fx=1 / 16, fy=1 / 16, interpolation=cv2.INTER_AREA)
-    if np.ptp(patches) < _LEAST_CONTRAST:
-        return "the camera is blind"
-    if frame.depth is not None:
-        relief = frame.depth[::4, ::4]
-        if np.isnan(relief).mean() > _MOST_HOLES:
-            return "depth is mostly holes"
-        if not np.nanmax(relief) - np.nanmin(relief) > 1e-4:
-            return "depth is flat"
-    return None
+@dataclass(frozen=True)
+class Verdict:
+    fault: str | None
+    record: dict[str, Any] = field(default_factory=dict)
+    """What the summary needs: `agreement`, and `places` as rows of lane, position and classes.
+
+    The position is None where nothing in the frame told it. A place without a class is
+    unrecognised, and those come in the order of `unrecognised`.
+    """
+    unrecognised: Sequence[Box] = ()
+
+
+def judge(
+    frame: Frame,
+    found: Detections,
+    names: Sequence[str],
+    normal: Normal | None,
+    settings: RunSettings,
+) -> Verdict:
+    """`found` is in fractions of the frame."""
+    bounds = normal.bounds if normal else None
+    measured = survey(frame, bounds.likeness if bounds else None)
+    cause, record = fault(measured.figures, bounds), dict[str, Any]()
+    if "agreement" in measured.figures and cause in (None, DISAGREE):
+        record["agreement"] = round(measured.figures["agreement"], 3)
+    if not (pattern := pattern_in_use(normal, settings.sound)):
+        return Verdict(cause, record)
+
+    seen = as_seen([names[x] for x in found.classes], found.scores, found.boxes, pattern.along)
+    if not pattern.zoom[0] <= zoom(pattern, seen) <= pattern.zoom[1]:
+        cause = cause or ZOOMED
+    to_the_edges = _no_second_look(pattern, settings.position)
+    rows: list[tuple[int, float | None, list[str]]] = []
+    boxes: list[Box] = []
+    for place in due_places(pattern, seen, to_the_edges):
+        if kinds := _recognised(pattern, place, measured):
+            rows.append((place.lane, round(place.along, 3), kinds))
+        elif to_the_edges or pattern.shows_whole(place.along):
+            rows.append((place.lane, round(place.along, 3), []))
+            boxes.append(pattern.box(place.across, place.along))
+    if not rows and pattern.in_every_frame:
+        rows = [(lane, None, []) for lane in range(len(pattern.lanes))]
+        boxes = [_WHOLE_FRAME] * len(rows)
+    if rows and len(boxes) == len(rows):
+        cause = cause or NO_FASTENERS
+    return Verdict(cause, record | {"places": rows}, boxes)
+
+
+def pattern_in_use(normal: Normal | None, sound: Sequence[str]) -> Pattern | None:
+    pattern = normal.fasteners if normal else None
+    return pattern if pattern and (pattern.distinctive or pattern.regular in sound) else None
 
 
 def signatures(frame: Frame) -> tuple[int, int | None]:
     """No two exposures are alike to the bit, even from a car that stands still."""
     depth = None if frame.depth is None else zlib.crc32(frame.depth.tobytes())
     return zlib.crc32(frame.image.tobytes()), depth
+
+
+def _recognised(pattern: Pattern, place: Place, measured: Survey) -> list[str]:
+    """The classes seen at a place. A model also names a fastener of which it saw too little."""
+    if not any(each.score >= pattern.least_score for each in place.seen):
+        return []
+    own = measured.within(pattern.box(place.across, place.along))
+    if own and (own["holes"] > pattern.most_holes or own["agreement"] < pattern.least_agreement):
+        return []
+    return [each.name for each in place.seen]
+
+
+def _no_second_look(pattern: Pattern, position: PositionSettings) -> bool:
+    """Whether frames overlap so little that a fastener on their seam is whole in neither."""
+    if not (advance_m := position.metres_per_frame):
+        return False
+    return advance_m / (position.frame_length_m or advance_m) > 1 - pattern.length

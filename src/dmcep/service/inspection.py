@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from dmcep.core.depth import as_depth
 from dmcep.core.errors import StreamError
+from dmcep.core.fasteners import Box
+from dmcep.core.health import DISAGREE
 from dmcep.core.instrument import Instrument
+from dmcep.core.normal import Normal
 from dmcep.core.pictures import close_ups
 from dmcep.core.preprocess import prepare
 from dmcep.runtime.pipeline import Pipeline
@@ -28,6 +31,7 @@ class Inspector:
     detector: Pipeline
     evidence: Evidence
     settings: RunSettings
+    normal: Normal | None = None
 
     def __call__(self, offer: Offer, previous: Offer | None, check_register: bool) -> Outcome:
         try:
@@ -48,17 +52,29 @@ class Inspector:
             depth = shifted(as_depth(depth), shift, image.shape[1])
         frame = prepare(self.detector.spec, image, depth)
         (found,) = self.detector.detect([(frame, image.shape)])
-        ailment = health.ailment(frame) or _CAPPED * found.capped
-        measurable = check_register and not ailment
+        in_fractions = found.scaled(1 / image.shape[1], 1 / image.shape[0])
+        verdict = health.judge(frame, in_fractions, self.detector.names, self.normal, self.settings)
+        fault = _CAPPED * found.capped if verdict.fault is None else verdict.fault
+        # Where the streams disagree, an offset may be the cause.
+        measurable = check_register and fault in ("", DISAGREE)
+        key = f"{offer.name} {stamp}"
 
         def pictures(box: np.ndarray) -> list[bytes]:
             return close_ups(image, depth, box / (image.shape[1::-1] * 2))
 
+        @cache  # Places that could not be located share one picture of the whole frame.
+        def evidence(box: Box) -> str | None:
+            return self.evidence.keep(
+                f"{key} due {box}", lambda: close_ups(image, depth, np.array(box))
+            )
+
         return replace(
-            _seen(offer, stamp, ailment, image.shape[1]),
+            _seen(offer, stamp, fault, image.shape[1]),
             signatures=health.signatures(frame),
             offset_px=measure_offset(image, depth) if measurable and depth is not None else None,
-            sightings=self._sightings(f"{offer.name} {stamp}", found, image.shape, pictures),
+            sightings=self._sightings(key, found, image.shape, pictures),
+            unrecognised=tuple(Sighting("", 0, x, evidence(x)) for x in verdict.unrecognised),
+            health=verdict.record,
         )
 
     def _strip(self, offer: Offer, previous: Offer | None, instrument: Instrument) -> Outcome:
@@ -68,10 +84,10 @@ class Inspector:
         )
         found, silent, width = strip.detect(self.detector), strip.uncoupled(), strip.width
         mostly_silent = 2 * sum(end - max(start, 0) for start, end in silent) > width
-        ailment = LOST_COUPLING * mostly_silent or _CAPPED * found.capped
+        fault = LOST_COUPLING * mostly_silent or _CAPPED * found.capped
         shape = instrument.height, width
         return replace(
-            _seen(offer, stamp, ailment, width),
+            _seen(offer, stamp, fault, width),
             sightings=self._sightings(f"{offer.name} {stamp}", found, shape, strip.close_up),
             length_m=width * instrument.mm_per_px / 1000,
             blind=tuple((start / width, end / width) for start, end in silent),
@@ -96,6 +112,6 @@ class Inspector:
         return tuple(sightings)
 
 
-def _seen(offer: Offer, stamp: str, ailment: str, width_px: int) -> Outcome:
-    fate: Fate = "unjudged" if ailment else "inspected"
-    return Outcome(offer.name, offer.time_s, fate, ailment, stamp, width_px=width_px)
+def _seen(offer: Offer, stamp: str, fault: str, width_px: int) -> Outcome:
+    fate: Fate = "unjudged" if fault else "inspected"
+    return Outcome(offer.name, offer.time_s, fate, fault, stamp, width_px=width_px)

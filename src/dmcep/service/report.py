@@ -12,9 +12,11 @@ from typing import Any
 from dmcep.core.chart import COLOURS, RED, Axis, Chart
 from dmcep.core.page import heading, html_table, page, paragraphs
 from dmcep.core.table import Table
-from dmcep.service.evidence import FOLDER, STEM, STREAMS, picture_path
+from dmcep.service.evidence import FOLDER, picture_files
 
-MOST_EMBEDDED = 1500
+MOST_EMBEDDED, _MOST_UNRECOGNISED_EMBEDDED = 1500, 300
+UNRECOGNISED = "unrecognised"
+"""It stands in the place of a class, in the page and the CSV."""
 _MOST_GAPS, _STRIP_BINS = 200, 200
 _COLUMNS = "chainage_m,class,score,frame,sightings,x1,y1,x2,y2,evidence"
 _SCRIPT = """
@@ -52,7 +54,21 @@ def summary_lines(account: dict[str, Any]) -> list[str]:
         + (f" ({fates})." if fates else "."),
         f"Gaps: {len(gaps)}" + (f", leaving {bare_m:.1f} m not inspected." if placed else "."),
         *([f"Findings: {len(account['findings'])}.{sound}"] if "findings" in account else []),
+        *([_fasteners_line(account["fasteners"])] if account.get("fasteners") else []),
+        *(f"Check off ({each['check']}): {each['message']}" for each in account["checks_off"]),
     ]
+
+
+def _fasteners_line(counts: dict[str, int]) -> str:
+    line = (
+        "Fasteners: {due} due, of which {sound} sound, {faulty} faulty, {unrecognised} unrecognised"
+    )
+    rest = (
+        ", and {unjudged} seen only in frames that were not inspected."
+        if counts["unjudged"]
+        else "."
+    )
+    return (line + rest).format(**counts)
 
 
 def alarm_lines(account: dict[str, Any]) -> list[str]:
@@ -60,7 +76,8 @@ def alarm_lines(account: dict[str, Any]) -> list[str]:
 
 
 def run_html(run: Path, account: dict[str, Any]) -> str:
-    models = {(x["bundle"][:12], x["backend"], x["device"]) for x in account["sessions"]}
+    sessions = (x for x in account["sessions"] if x["id"] in account["inspected_with"])
+    models = {(x["bundle"][:12], x["backend"], x["device"]) for x in sessions}
     return page(
         f"Inspection: {run.resolve().name}",
         [
@@ -68,8 +85,8 @@ def run_html(run: Path, account: dict[str, Any]) -> str:
             f'<div style="color: {RED}">{paragraphs(*alarm_lines(account))}</div>',
             _strip_chart(account),
             html_table(gap_table(account["gaps"], _MOST_GAPS)) if account["gaps"] else "",
-            _findings_section(run, account["findings"]),
-            heading("Inspected with"),
+            _findings_section(run, account),
+            heading("Inspected with") if models else "",
             paragraphs(*("Bundle {} on {} ({})".format(*each) for each in sorted(models))),
         ],
     )
@@ -92,19 +109,22 @@ def gap_table(gaps: list[dict[str, Any]], most: int) -> Table:
     return Table(title, ("frames", "from, m", "to, m", "length, m", "why"), rows, (0, 4))
 
 
-def findings_csv(account: dict[str, Any]) -> bytes:
+def findings_csv(account: dict[str, Any], run: Path = Path()) -> bytes:
+    """The findings, and then the unrecognised fasteners. `evidence` is relative to `run`."""
     file = io.StringIO()
     writer = csv.writer(file)
     notes = [key for key in ("zone", "side") if any(key in x for x in account["findings"])]
     writer.writerow([*_COLUMNS.split(","), *notes])
-    writer.writerows(
-        (
-            *(x["chainage_m"], _inert(x["name"]), x["score"], _inert(x["frame"]), x["sightings"]),
-            *(*x["box"], x["evidence"], *(x.get(key) for key in notes)),
-        )
-        for x in account["findings"]
-    )
+    for x in _listed(account):
+        picture = next((path.as_posix() for path in picture_files(run, x["evidence"])), None)
+        row = x["chainage_m"], _inert(x["name"]), x["score"], _inert(x["frame"]), x["sightings"]
+        writer.writerow((*row, *x["box"], picture, *(x.get(key) for key in notes)))
     return file.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8.
+
+
+def _listed(account: dict[str, Any]) -> list[dict[str, Any]]:
+    hidden = (each | {"name": UNRECOGNISED, "score": None} for each in account["unrecognised"])
+    return [*account["findings"], *hidden]
 
 
 def _inert(text: str) -> str:
@@ -114,7 +134,7 @@ def _inert(text: str) -> str:
 
 def _strip_chart(account: dict[str, Any]) -> str:
     """A row for each class, over the gaps in red. Marks that would overlap are drawn as one."""
-    position, found, gaps = account["position"], account["findings"], account["gaps"]
+    position, found, gaps = account["position"], _listed(account), account["gaps"]
     placed = position["from_m"] is not None
     if placed:
         axis = Axis("chainage, m", position["from_m"], position["to_m"])
@@ -139,38 +159,42 @@ def _strip_chart(account: dict[str, Any]) -> str:
     return chart.svg()
 
 
-def _findings_section(run: Path, found: list[dict[str, Any]]) -> str:
-    surest = sorted(range(len(found)), key=lambda index: -found[index]["score"])
-    embedded, rows = set(surest[:MOST_EMBEDDED]), []
-    for index, each in enumerate(found):
+def _findings_section(run: Path, account: dict[str, Any]) -> str:
+    found, listed = account["findings"], _listed(account)
+    confident = sorted(range(len(found)), key=lambda index: -found[index]["score"])
+    # A crew must look at those in inspected frames: no gap covers them.
+    hidden = sorted(range(len(found), len(listed)), key=lambda i: not listed[i]["frame_inspected"])
+    embedded, rows = {*confident[:MOST_EMBEDDED], *hidden[:_MOST_UNRECOGNISED_EMBEDDED]}, []
+    for index, each in enumerate(listed):
         at = "" if each["chainage_m"] is None else f"{each['chainage_m']:.2f} m, "
         pictures = _pictures(run, each["evidence"], index in embedded)
         lost = ", no picture kept" * (not pictures)
         at += f"in the {each['zone']}, " if "zone" in each else ""
         at += f"{each['side']} crack, " if each.get("side") else ""
-        caption = f"{at}frame {each['frame']}, score {each['score']:.2f}{lost}"
-        rows.append((each["name"], caption, pictures))
+        score = "a fastener is due here" if each["score"] is None else f"score {each['score']:.2f}"
+        rows.append((each["name"], f"{at}frame {each['frame']}, {score}{lost}", pictures))
     options = "".join(
         f'<option value="{escape(name)}">{escape(name)} ({count})</option>'
-        for name, count in sorted(Counter(each["name"] for each in found).items())
+        for name, count in sorted(Counter(each["name"] for each in listed).items())
     )
-    note = f"The {MOST_EMBEDDED} surest carry their pictures. The rest load theirs from {FOLDER}/."
+    note = (
+        f"{len(embedded)} carry their pictures in this page. The rest load theirs from {FOLDER}/."
+    )
+    title = "Findings" + " and unrecognised fasteners" * bool(hidden)
     data = json.dumps(rows, separators=(",", ":")).replace("<", "\\u003c")
     return (
-        f"{heading('Findings')}{paragraphs(note) * (len(found) > MOST_EMBEDDED)}"
-        f'<label>Class <select id="filter"><option>all ({len(found)})</option>{options}</select>'
+        f"{heading(title)}{paragraphs(note) * (len(listed) > len(embedded))}"
+        f'<label>Class <select id="filter"><option>all ({len(listed)})</option>{options}</select>'
         '</label><div class="cards" id="list"></div><p><button id="more"></button></p>'
         f'<script type="application/json" id="data">{data}</script><script>{_SCRIPT}</script>'
     )
 
 
 def _pictures(run: Path, stem: str | None, embed: bool) -> list[str]:
-    if not stem or not STEM.fullmatch(stem):  # A run from elsewhere must not name other files.
-        return []
+    paths = picture_files(run, stem)
     if not embed:
-        return [picture_path(Path(), stem, stream).as_posix() for stream in STREAMS]
-    paths = (picture_path(run, stem, stream) for stream in STREAMS)
-    contents = (path.read_bytes() for path in paths if path.is_file())
+        return [path.as_posix() for path in paths]
+    contents = ((run / path).read_bytes() for path in paths)
     return [
         f"data:image/jpeg;base64,{base64.b64encode(each).decode()}" for each in contents if each
     ]

@@ -223,7 +223,7 @@ def test_int8_leaves_a_decoding_convolution_in_float(toy, tmp_path):
         "stem_Conv",
         "entry_Conv",
         "inner_Conv",
-        "Location_Conv",
+        "location_Conv",
     ]
     wanted = graph_backend(bundle.graph("cpu"), "onnxruntime")(to_feed(frames[:1]))[1]
     for target, backends in ("cpu", cpu_backends()), ("tensorrt", [SIMULATED]):

@@ -15,7 +15,7 @@ from dmcep.core.files import check_size
 from dmcep.export.trace import OPSET, tidied
 from dmcep.importing.fp32 import FLOATS, graphs_in, in_fp32
 from dmcep.importing.spec import ImportSpec
-from dmcep.runtime.bundle import OTHER_FILE
+from dmcep.runtime.external_data import has_external_data
 
 LARGEST_MB = 1000
 _QUANTIZED = re.compile("QuantizeLinear|DequantizeLinear|QLinear|Integer")
@@ -64,6 +64,8 @@ def read_graph(path: Path) -> onnx.ModelProto:
         if sum(_bytes(tensor) for tensor in model.graph.initializer) > LARGEST_MB * 1e6:
             raise ValueError(f"its weights have over {LARGEST_MB} MB")
         onnx.load_external_data_for_model(model, str(path.parent))  # Only from that folder.
+        if has_external_data(model.SerializeToString()):
+            raise ValueError("a sparse or nested tensor lies in another file")
         _check_operators(model, path)
         _sort_nodes(model.graph)
         onnx.checker.check_model(model)
@@ -73,9 +75,7 @@ def read_graph(path: Path) -> onnx.ModelProto:
             f"{path} is not a usable ONNX graph ({cause}). Export the model with "
             "torch.onnx.export, and keep any .data file beside it."
         ) from error
-    # A bundle may not hold that word, and this renames whatever bears it.
-    renamed = model.SerializeToString().replace(OTHER_FILE.encode(), OTHER_FILE.title().encode())
-    return onnx.load_from_string(renamed)
+    return model
 
 
 def refuse(model: onnx.ModelProto, path: Path, problem: str) -> NoReturn:

@@ -14,12 +14,11 @@ from dmcep.core.files import read_limited, sha256
 from dmcep.core.normal import Normal
 from dmcep.core.preprocess import Frame
 from dmcep.core.spec import TARGETS, InputSpec, Precision
+from dmcep.runtime.external_data import has_external_data
 
 FORMAT = 3
 LARGEST_GRAPH_MB, _LARGEST_SELFTEST_MB = 2000, 400
 MANIFEST, SELFTEST = "manifest.json", "selftest.npz"
-OTHER_FILE = "location"
-"""The key under which an ONNX tensor names a file. A runtime would read whichever file that is."""
 Variant = Literal["int8-fp16", "int8-fp32", "fp16", "fp32"]
 """A TensorRT graph's precision. The two in INT8 differ in the type of their scales."""
 
@@ -119,11 +118,14 @@ class Bundle:
 
     def graph(self, key: str) -> bytes:
         content = self._read(graph_file(key))
-        if OTHER_FILE.encode() in content:
+        try:
+            if has_external_data(content):
+                raise ValueError("it takes weights from another file")
+        except (ValueError, RecursionError) as error:
             raise DmcepError(
-                f"{self.folder / graph_file(key)} may take weights from another file, which no "
-                "bundle does. Export or import the model again."
-            )
+                f"{self.folder / graph_file(key)} cannot be used ({error}). Export or import the "
+                "model again."
+            ) from error
         return content
 
     def selftest_frames(self) -> list[Frame]:

@@ -48,7 +48,8 @@ def selftest_frames(spec: InputSpec, val: FrameSet | None) -> list[Frame]:
         return [prepare(replace(spec, instrument=own), image, None) for image in scans]
     depth = spec.depth and DepthSpec("uint16", _RAIL_HEIGHT_MM * COUNTS_PER_MM)
     rendered = (track.render(640, rng) for rng in rngs)
-    return [prepare(replace(spec, depth=depth), image, relief) for image, relief, _ in rendered]
+    spec = replace(spec, depth=depth, sensor=None)
+    return [prepare(spec, image, relief) for image, relief, _ in rendered]
 
 
 def write_bundle(

@@ -6,14 +6,13 @@ from functools import cache, partial
 
 import numpy as np
 
-from dmcep.core.depth import as_depth
 from dmcep.core.errors import StreamError
 from dmcep.core.fasteners import Box
 from dmcep.core.health import DISAGREE
 from dmcep.core.instrument import Instrument
 from dmcep.core.normal import Normal
 from dmcep.core.pictures import close_ups
-from dmcep.core.preprocess import prepare
+from dmcep.core.preprocess import decoded, fitted
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.runtime.postprocess import Detections
 from dmcep.service import health
@@ -46,11 +45,11 @@ class Inspector:
             return Outcome(offer.name, offer.time_s, "failed", f"{type(error).__name__}: {error}")
 
     def _pair(self, offer: Offer, check_register: bool) -> Outcome:
-        image, depth = offer.load()
+        image, depth = decoded(self.detector.spec, *offer.load())
         stamp = offer.stamp()
         if depth is not None and any(shift := self.settings.source.depth_shift_px):
-            depth = shifted(as_depth(depth), shift, image.shape[1])
-        frame = prepare(self.detector.spec, image, depth)
+            depth = shifted(depth, shift, image.shape[1])
+        frame = fitted(self.detector.spec, image, depth)
         (found,) = self.detector.detect([(frame, image.shape)])
         in_fractions = found.scaled(1 / image.shape[1], 1 / image.shape[0])
         verdict = health.judge(frame, in_fractions, self.detector.names, self.normal, self.settings)

@@ -19,7 +19,7 @@ RunFolder = Annotated[Path, Argument(help="The --out folder of `dmcep run`.")]
 def run(
     bundle: BundlePath,
     source: Annotated[
-        str,
+        list[str],
         Option(help="A folder with images/ and depth/, a video, gst:PIPELINE or FILE.py:CLASS."),
     ],
     out: Out,
@@ -28,25 +28,31 @@ def run(
     backend: BackendName = None,
     threads: Threads = None,
 ) -> None:
-    """Inspect a source's frames. Given again, it goes on where it stopped."""
+    """Inspect a source's frames. Run the same command again to resume."""
     from dmcep.core.machine import keep_freed_memory
     from dmcep.service.account import account
     from dmcep.service.report import alarm_lines, summary_lines
     from dmcep.service.settings import load_run_settings
     from dmcep.workflows.running import run_service
 
+    if len(source) > 1:
+        raise DmcepError(
+            f"--source is given {len(source)} times, but a run takes one camera. Start one "
+            "`dmcep run` for each, with its own --out."
+        )
     keep_freed_memory()
     stop, endings = threading.Event(), (signal.SIGINT, signal.SIGTERM)
     before = [signal.signal(ending, lambda *_: stop.set()) for ending in endings]
     try:
-        run_service(bundle, source, out, load_run_settings(config), follow, backend, threads, stop)
+        settings = load_run_settings(config)
+        run_service(bundle, source[0], out, settings, follow, backend, threads, stop)
     finally:
         for ending, handler in zip(endings, before, strict=True):
             signal.signal(ending, handler)
     figures = account(out, with_findings=False)
     print(*summary_lines(figures), *alarm_lines(figures), f"Next: dmcep report {out}", sep="\n")
     if figures["frames"]["missed"] and not figures["frames"]["inspected"] and not stop.is_set():
-        raise DmcepError(f"No frame of {source} could be inspected. The alarms above say why.")
+        raise DmcepError(f"No frame of {source[0]} could be inspected. The alarms above say why.")
 
 
 def report(

@@ -5,32 +5,21 @@ import math
 import queue
 import threading
 import time
-import uuid
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.spec import Stream
 from dmcep.runtime.pipeline import Pair
-from dmcep.service.frames import MissedError, Offer
+from dmcep.service.frames import MissedError, Offer, Shot
+from dmcep.service.latency import aligned
 from dmcep.service.pairing import Pairer, Slot
 from dmcep.service.settings import SourceSettings
 
 _TICK_S = 0.2
-
-
-@dataclass(frozen=True)
-class Shot:
-    """One picture of one stream. Shots pair by `id` if they have one, and otherwise by time."""
-
-    stream: Stream
-    pixels: np.ndarray | None
-    id: int | None = None
-    time_s: float | None = None
 
 
 class CameraSource:
@@ -40,26 +29,26 @@ class CameraSource:
         with_depth: bool,
         live: bool,
         settings: SourceSettings,
+        stamp: str = "",
     ) -> None:
+        """`stamp` tells a recording from another under the same name."""
         self.feeds, self.live, self.settings = feeds, live, settings
-        self.repeats = not live
         self.streams = ("image", "depth")[: 1 + with_depth]
-        # A camera counts from the start again after a power cut, and a recording does not change.
-        self._stamp = uuid.uuid4().hex if live else "recorded"
+        self._stamp = stamp
 
-    def listed(self) -> list[str]:
-        return []
+    def listed(self) -> Iterator[Offer]:
+        return iter(())
 
     def __iter__(self) -> Iterator[Offer | None]:
         within_s, patience_s = self.settings.pair_within_ms / 1000, self.settings.patience_s
         pairer: Pairer[Shot] = Pairer(len(self.streams), within_s, patience_s, self.settings.queue)
+        shots = self._received() if self.live else self._replayed()
+        if self.live and len(self.feeds) > 1:
+            shots = aligned(self._both_alive(shots), patience_s)
         try:
-            for shot, now in self._received() if self.live else self._replayed():
-                if shot and pairer.add(shot.stream, _key(shot), shot, now):
-                    raise DmcepError(
-                        f"The camera gave the {shot.stream} of frame {_key(shot)} twice. Give each "
-                        "frame its own `id` or `time_s`."
-                    )
+            for shot, now in shots:
+                if shot:
+                    pairer.add(shot.stream, _key(shot), shot, now, again=False)
                 yield from map(self._offer, pairer.due(now))
                 if shot is None:
                     yield None
@@ -71,6 +60,21 @@ class CameraSource:
     def _replayed(self) -> Iterator[tuple[Shot | None, float]]:
         merged = heapq.merge(*self.feeds, key=lambda shot: shot.time_s or 0)
         return ((shot, 0) for shot in merged if shot.stream in self.streams)
+
+    def _both_alive(
+        self, shots: Iterator[tuple[Shot | None, float]]
+    ) -> Iterator[tuple[Shot | None, float]]:
+        """One pipeline that stops while the other goes on is dead, and a restart may cure it."""
+        alone, since_s = None, 0.0
+        for shot, now in shots:
+            yield shot, now
+            if shot and shot.stream != alone:
+                alone, since_s = shot.stream, now
+            elif shot and now - since_s > self.settings.stall_s:
+                raise DmcepError(
+                    f"For {self.settings.stall_s:g} s only the {alone} pipeline gave frames. "
+                    "Check the other camera, and start again."
+                )
 
     def _received(self) -> Iterator[tuple[Shot | None, float]]:
         inbox: queue.SimpleQueue[tuple[Shot, float] | BaseException | None] = queue.SimpleQueue()
@@ -99,7 +103,11 @@ class CameraSource:
                     raise ValueError(f"`stream` is {shot.stream!r}, not 'image' or 'depth'")
                 if shot.stream in self.streams:
                     # A picture shares its partner's lot, since half a pair is of no use.
-                    keep = wanted.setdefault(_key(shot), inbox.qsize() < self.settings.queue)
+                    keep = wanted.pop(key := _key(shot), None)
+                    if keep is None:
+                        keep = inbox.qsize() < self.settings.queue
+                        if len(self.streams) > len(self.feeds):
+                            wanted[key] = keep
                     if len(wanted) > self.settings.queue:
                         wanted.popitem(last=False)
                     # An SDK reuses its buffers.
@@ -112,7 +120,11 @@ class CameraSource:
     def _offer(self, slot: Slot[Shot]) -> Offer:
         first = slot.parts.get("image") or slot.parts["depth"]
         name = slot.key if isinstance(slot.key, str) else f"t{first.time_s:.3f}s"
-        return Offer(name, first.time_s, partial(self._load, slot), lambda: self._stamp)
+        # A live camera may give any name again, so its frames are told apart by their arrival.
+        stamp = f"{time.time_ns():x}" if self.live else self._stamp
+        stamps = stamp * ("image" in slot.parts), stamp * ("depth" in slot.parts)
+        load, arrived_s = partial(self._load, slot), first.time_s or slot.since_s
+        return Offer(name, first.time_s, load, lambda: stamps, lambda: load()[0], arrived_s)
 
     def _load(self, slot: Slot[Shot]) -> Pair:
         if len(slot.parts) < len(self.streams):

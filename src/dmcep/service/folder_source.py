@@ -5,7 +5,9 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +25,8 @@ from dmcep.core.images import (
 from dmcep.core.spec import Stream
 from dmcep.data.sample import partner_folder
 from dmcep.runtime.pipeline import Pair
-from dmcep.service.frames import MissedError, Offer
+from dmcep.service.frames import MissedError, Offer, Stamps
+from dmcep.service.naming import capture_order, check_one_camera
 from dmcep.service.pairing import Pairer, Slot
 from dmcep.service.settings import SourceSettings
 
@@ -34,11 +37,12 @@ _SETTLE_S = 0.3
 """A file of its full length may still be filling, if its writer reserved the space first."""
 _MOST_WAITING = 10_000
 _STAMPED_BYTES = 4096
+_CAMERA_CHECK_FILES = 16
 Arrival = tuple[Stream, str]
 
 
 class FolderSource:
-    repeats = True
+    live = False
 
     def __init__(
         self, root: Path, with_depth: bool, follow: bool, settings: SourceSettings
@@ -58,17 +62,15 @@ class FolderSource:
             raise DmcepError(f"{images} holds no images. Give the folder that holds the frames.")
         for folder in () if follow else self.folders.values():
             files_by_stem(folder, _SUFFIXES)  # Two files of one stem are refused.
-
-    def listed(self) -> list[str]:
-        return [] if self.follow else [offer.name for offer in self._present()]
+        self._check_one_camera(names_in(images), live=False)
 
     def __iter__(self) -> Iterator[Offer | None]:
-        return self._followed() if self.follow else self._present()
+        return self._followed() if self.follow else self.listed()
 
-    def _present(self) -> Iterator[Offer]:
+    def listed(self) -> Iterator[Offer]:
         pairer = self._pairer()
         for stream, name in self._scan():
-            pairer.add(stream, self._key(name), name, 0)
+            pairer.add(stream, self._key(name), name, 0, again=True)
             yield from map(self._offer, pairer.due(0))
         yield from map(self._offer, pairer.due(math.inf))
 
@@ -78,12 +80,23 @@ class FolderSource:
         pairer, quiet_since, swept = self._pairer(), time.monotonic(), True
         with INotify() as events:
             watched = flags.CLOSE_WRITE | flags.MOVED_TO | flags.CREATE
-            streams = {events.add_watch(path, watched): k for k, path in self.folders.items()}
-            arrivals = self._scan()
+            streams: dict[int, Stream] = {}
+            arrivals: list[Arrival] = []
+            recent: deque[str] = deque(maxlen=_CAMERA_CHECK_FILES)
             while True:
+                # A watch follows its folder, so one that was made again needs a new watch.
+                before, streams = streams, {}
+                for stream, path in self.folders.items():
+                    with suppress(FileNotFoundError):
+                        streams[events.add_watch(path, watched)] = stream
+                for stale in before.keys() - streams.keys():
+                    with suppress(OSError):
+                        events.rm_watch(stale)
+                if streams.keys() - before.keys():
+                    arrivals = self._scan()
                 now = time.monotonic()
                 for stream, name in arrivals:
-                    pairer.add(stream, self._key(name), name, now)
+                    pairer.add(stream, self._key(name), name, now, again=True)
                     yield from map(self._offer, pairer.due(-math.inf))
                 yield from map(self._offer, pairer.due(now))
                 news = events.read(0)
@@ -93,7 +106,7 @@ class FolderSource:
                 arrivals = [
                     (streams[x.wd], x.name)
                     for x in news
-                    if _is_frame(x.name)
+                    if x.wd in streams and _is_frame(x.name)
                     # A link is whole as soon as it exists, and is never closed.
                     and (
                         not x.mask & flags.CREATE or _is_link(self.folders[streams[x.wd]] / x.name)
@@ -101,6 +114,8 @@ class FolderSource:
                 ]
                 if arrivals:
                     quiet_since, swept = time.monotonic(), False
+                    recent.extend(name for stream, name in arrivals if stream == "image")
+                    self._check_one_camera(recent)
                 # A sweep finds what the kernel's queue lost, and partners that came too late.
                 quiet = time.monotonic() - quiet_since > self.settings.patience_s + 2 * _TICK_S
                 if (quiet and not swept) or any(x.mask & flags.Q_OVERFLOW for x in news):
@@ -110,9 +125,25 @@ class FolderSource:
         within_s, patience_s = self.settings.pair_within_ms / 1000, self.settings.patience_s
         return Pairer(len(self.folders), within_s, patience_s, _MOST_WAITING)
 
+    def _check_one_camera(self, names: Iterable[str], live: bool = True) -> None:
+        folder = self.folders["image"]
+        files = {_stem(name): name for name in names if _is_frame(name)}
+        check_one_camera(files, lambda stem: _written_s(folder / files[stem]), folder, live)
+
     def _scan(self) -> list[Arrival]:
-        found = [(k, x) for k, path in self.folders.items() for x in names_in(path) if _is_frame(x)]
-        return sorted(found, key=lambda arrival: in_number_order(_stem(arrival[1])))
+        found: list[tuple[str, Stream, str]] = []
+        for stream, folder in self.folders.items():
+            with suppress(FileNotFoundError):
+                found += [(_stem(x), stream, x) for x in names_in(folder) if _is_frame(x)]
+        files = {stem: (stream, name) for stem, stream, name in reversed(found)}
+        parts = Counter(stem for stem, _, _ in found)
+        rank = capture_order(
+            () if self.settings.name_unit_s else files,
+            lambda stem: _written_s(self.folders[files[stem][0]] / files[stem][1]),
+            lambda stem: parts[stem] >= len(self.folders),
+        )
+        found.sort(key=lambda each: (rank(each[0]), in_number_order(each[0])))
+        return [(stream, name) for _, stream, name in found]
 
     def _key(self, name: str) -> str | float:
         number = re.search(r"\d+(\.\d+)?(?=\D*$)", _stem(name))
@@ -122,12 +153,16 @@ class FolderSource:
     def _offer(self, slot: Slot[str]) -> Offer:
         paths = {stream: self.folders[stream] / name for stream, name in slot.parts.items()}
         first = paths.get("image") or paths["depth"]
-        # SQLite takes only valid text, and a file name may be any bytes.
-        name = os.fsencode(first.stem if "image" in paths else _stem(first.name)).decode(
-            errors="backslashreplace"
+        depth_name = _text(_stem(paths["depth"].name)) if "depth" in paths else None
+        return Offer(
+            _text(first.stem if "image" in paths else _stem(first.name)),
+            None if isinstance(slot.key, str) else slot.key,
+            partial(self._load, paths),
+            partial(_stamps, paths),
+            partial(self._read, "image", first),
+            _written_s(first),
+            depth_name,
         )
-        time_s = None if isinstance(slot.key, str) else slot.key
-        return Offer(name, time_s, partial(self._load, paths), partial(_stamp, first))
 
     def _load(self, paths: dict[Stream, Path]) -> Pair:
         for stream in self.folders.keys() - paths.keys():
@@ -179,7 +214,24 @@ def _stem(name: str) -> str:
     return unmarked(name.rpartition(".")[0])
 
 
-def _stamp(path: Path) -> str:
+def _text(name: str) -> str:
+    """SQLite takes only valid text, and a file name may be any bytes."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _written_s(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return time.time()
+
+
+def _stamps(paths: dict[Stream, Path]) -> Stamps:
+    image, depth = paths.get("image"), paths.get("depth")
+    return file_stamp(image) if image else "", file_stamp(depth) if depth else ""
+
+
+def file_stamp(path: Path) -> str:
     """From the file's middle, so that it survives copying and costs next to nothing."""
     try:
         with path.open("rb") as file:
@@ -187,4 +239,4 @@ def _stamp(path: Path) -> str:
             file.seek(size // 2)
             return f"{size}-{zlib.crc32(file.read(_STAMPED_BYTES)):08x}"
     except OSError:
-        return "gone"
+        return ""

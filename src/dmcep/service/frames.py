@@ -4,9 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+import numpy as np
+
+from dmcep.core.spec import Stream
 from dmcep.runtime.pipeline import Pair
 
 Fate = Literal["inspected", "unjudged", "dropped", "unpaired", "unreadable", "failed", "waiting"]
+Stamps = tuple[str, str]
+GONE = "gone"
 
 
 class MissedError(Exception):
@@ -18,21 +23,40 @@ class MissedError(Exception):
 
 
 @dataclass(frozen=True)
+class Shot:
+    """One picture of one stream. Shots pair by `id` if they have one, and otherwise by time."""
+
+    stream: Stream
+    pixels: np.ndarray | None
+    id: int | None = None
+    time_s: float | None = None
+
+
+@dataclass(frozen=True)
 class Offer:
     name: str
     time_s: float | None
     load: Callable[[], Pair]
     """Runs on a worker thread. It raises MissedError."""
-    stamp: Callable[[], str]
-    """Tells this frame from an earlier one of the same name."""
+    stamps: Callable[[], Stamps]
+    """Tell its image and depth from others of the same name. Empty for one that did not come."""
+    image: Callable[[], np.ndarray]
+    """Loads the image alone."""
+    arrived_s: float | None = None
+    """When the camera delivered it, on any clock."""
+    depth_name: str | None = None
+
+    def stamp(self) -> str:
+        """The image's. It is never empty, even if the file was deleted after it was read."""
+        return self.stamps()[0] or GONE
 
 
 class Source(Protocol):
-    repeats: bool
-    """Whether a frame that was offered before, even in an earlier start, may be offered again."""
+    live: bool
+    """Whether each frame is offered only once. Files are offered again, at each start."""
 
-    def listed(self) -> list[str]:
-        """The names of the frames that are known to be there before the first is read."""
+    def listed(self) -> Iterator[Offer]:
+        """The frames that are there now, in the order in which they were taken."""
         ...
 
     def __iter__(self) -> Iterator[Offer | None]:

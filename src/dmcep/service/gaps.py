@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dmcep.service.position import Places
 
 NEVER_CAME = "no frame came"
+_LOG_GOES_ON = "the car moved while no frame came"
 _SEAM_M = 0.02
 
 
@@ -17,33 +19,79 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
 
     `causes` is None for an inspected frame. `from_m` and `to_m` bound what no such frame shows.
     """
-    order = np.argsort(places.numbers, kind="stable").tolist()
-    numbers, edges_m = places.numbers.tolist(), places.edges_m.tolist()
-    before: int | None = None
-    missed: list[int] = []
-    for after in [*order, None]:
-        if after is not None and causes[after]:
-            missed.append(after)
-            continue
-        ends = [row for row in (before, *missed, after) if row is not None]
-        if ends:
-            first, last = ends[0], ends[-1]
-            from_m, to_m = edges_m[first][before is not None], edges_m[last][after is None]
-            bare_m = np.sign(places.length_m[first]) * (to_m - from_m)
-            absent = round(numbers[last] - numbers[first]) + 1 - len(ends)
-            if missed or absent > 0 or (len(ends) > 1 and bare_m > _SEAM_M):
-                counts = Counter(str(causes[row]) for row in missed) + Counter({NEVER_CAME: absent})
-                yield {
-                    "first_frame": names[missed[0] if missed else first],
-                    "last_frame": names[missed[-1] if missed else last],
-                    "first_number": numbers[first] + (before is not None),
-                    "frames": counts.total(),
-                    "from_m": metres(from_m),
-                    "to_m": metres(from_m if bare_m <= 0 else to_m),
-                    "length_m": metres(np.maximum(bare_m, 0)),
-                    "causes": dict(counts) or {"the frames do not meet": 0},
-                }
-        before, missed = after, []
+    order, numbers, edges_m = places.count.order.tolist(), places.numbers, places.edges_m.tolist()
+    # Between two frames that have their places, a lost count hides nothing.
+    cuts = [
+        at
+        for at, row in enumerate(order)
+        if row in places.count.breaks and np.isnan(places.chainage_m[[order[at - 1], row]]).any()
+    ]
+
+    def gap(ends: Sequence[int], number: float, span_m: Sequence[float], why: dict) -> dict:
+        return {
+            "first_frame": names[ends[0]],
+            "last_frame": names[ends[-1]],
+            "first_number": float(number),
+            "frames": sum(why.values()),
+            "from_m": metres(span_m[0]),
+            "to_m": metres(span_m[1]),
+            "length_m": metres(abs(span_m[1] - span_m[0])),
+            "causes": why,
+        }
+
+    outer = zip((True, False), (order[:1], order[-1:]), places.beyond_m, strict=True)
+    for leading, end, far_m in outer:
+        if end and abs(far_m - places.chainage_m[end[0]]) > abs(places.length_m[end[0]]):
+            span_m = [min(edges_m[end[0]], key=lambda edge: abs(edge - far_m)), far_m]
+            number = numbers[end[0]] + (not leading)
+            yield gap(end, number, span_m[:: 1 - 2 * leading], {_LOG_GOES_ON: 0})
+    for start, stop in pairwise([0, *cuts, len(order)]):
+        if start:
+            last, first = order[start - 1 : start + 1]
+            span_m = [edges_m[last][1], edges_m[first][0]]
+            yield gap([last, first], numbers[last] + 1, span_m, {places.count.breaks[first]: 0})
+        before: int | None = None
+        missed: list[int] = []
+        for after in [*order[start:stop], None]:
+            if after is not None and causes[after]:
+                missed.append(after)
+                continue
+            if ends := [row for row in (before, *missed, after) if row is not None]:
+                span_m = _bare(ends, before, after, edges_m)
+                steps = pairwise(ends)
+                absent = sum(
+                    max(round(numbers[b] - numbers[a]) - 1, 0)
+                    for a, b in steps
+                    if b not in places.count.breaks
+                )
+                if missed or absent or abs(span_m[1] - span_m[0]) > _SEAM_M:
+                    counts = Counter(str(causes[x]) for x in missed) + Counter({NEVER_CAME: absent})
+                    why = dict(counts) or {"the frames do not meet": 0}
+                    yield gap(missed or ends, numbers[ends[0]] + (before is not None), span_m, why)
+            before, missed = after, []
+
+
+def _bare(
+    rows: list[int], before: int | None, after: int | None, edges_m: list[list[float]]
+) -> list[float]:
+    """The track that `rows` span, less what the inspected ones at their ends show.
+
+    The car may have reversed on the way, so the span is that of all of them.
+    """
+    first, last = edges_m[rows[0]], edges_m[rows[-1]]
+    if first[0] != first[0] or last[0] != last[0]:
+        return [first[before is not None], last[after is None]]
+    known_m = [edge for row in rows for edge in edges_m[row] if edge == edge]
+    low, high = min(known_m), max(known_m)
+    shown = sorted(sorted(edges_m[row]) for row in (before, after) if row is not None)
+    for near, far in shown:
+        low = max(low, far) if near <= low else low
+    for near, far in reversed(shown):
+        high = min(high, near) if far >= high else high
+    rising = last[0] > first[0] or (last[0] == first[0] and first[1] > first[0])
+    if high <= low:
+        return [first[before is not None]] * 2
+    return [low, high] if rising else [high, low]
 
 
 def blind_gaps(

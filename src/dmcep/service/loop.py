@@ -3,39 +3,82 @@
 import threading
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import MOST_WORKERS, core_count
+from dmcep.runtime.pipeline import Pair
 from dmcep.service.frames import Offer, Outcome, Source
 from dmcep.service.inspection import Inspector
-from dmcep.service.recorder import Recorder, notify_systemd
+from dmcep.service.ledger import Entry
+from dmcep.service.recorder import Recorder
+from dmcep.service.systemd import notify_systemd
+from dmcep.service.thumbnails import thumbnail
 
 _REGISTER_FIRST, _REGISTER_EVERY = 5, 100
 
 
 def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threading.Event) -> None:
     """Inspect until the source ends or `stop` is set. Frames are recorded in the order offered."""
-    workers, count, error = min(core_count(), MOST_WORKERS), 0, None
-    previous: Offer | None = None
-    pending: deque[Future[Outcome]] = deque()
+    workers, count, error, ended = min(core_count(), MOST_WORKERS), 0, None, False
+    ledger = recorder.ledger
+    last: tuple[Entry, Offer] | None = None
+    pending: deque[tuple[Entry, Future[tuple[Outcome, bytes | None]]]] = deque()
+
+    def record_next() -> None:
+        entry, future = pending.popleft()
+        recorder.record(entry, *future.result())
+
+    def admit_waiting() -> None:
+        for offer in source.listed():
+            ledger.admit(offer)
+            recorder.commit_if_due()
+
     notify_systemd("READY=1")
     with ThreadPoolExecutor(workers) as pool:
         try:
+            admit_waiting()
             for offer in source:
-                if offer and not recorder.store.has_seen(offer):
-                    check_register = count < _REGISTER_FIRST or count % _REGISTER_EVERY == 0
-                    pending.append(pool.submit(inspect, offer, previous, check_register))
-                    count += 1
-                previous = offer or previous
-                while pending and (pending[0].done() or len(pending) > 2 * workers):
-                    recorder.record(pending.popleft().result())
+                if offer:
+                    # A file that is offered twice is judged by what became of it the first time.
+                    while not source.live and any(x.name == offer.name for x, _ in pending):
+                        record_next()
+                    if (entry := ledger.admit(offer)).due:
+                        joined = last and ledger.legs.adjacent(last[0].identity, entry.identity)
+                        previous = last[1] if last and joined else None
+                        check_register = count < _REGISTER_FIRST or count % _REGISTER_EVERY == 0
+                        job = pool.submit(_inspected, inspect, offer, previous, check_register)
+                        pending.append((entry, job))
+                        count += 1
+                    last = entry, offer
+                while pending and (pending[0][1].done() or len(pending) > 2 * workers):
+                    record_next()
                 recorder.tick(idle=offer is None and not pending)
                 if stop.is_set():
                     break
+            else:
+                ended = True
         except DmcepError as failure:
             error = str(failure)
             raise
         finally:
-            for each in pending:
-                recorder.record(each.result())
-            recorder.close(error)
+            if not ledger.store.failed:
+                while pending:
+                    record_next()
+                if not ended:
+                    admit_waiting()
+                recorder.close(error)
+
+
+def _inspected(
+    inspect: Inspector, offer: Offer, previous: Offer | None, check_register: bool
+) -> tuple[Outcome, bytes | None]:
+    """The frame's outcome, and the thumbnail of the image if the detector saw it."""
+    loaded: list[Pair] = []
+
+    def load() -> Pair:
+        loaded.append(offer.load())
+        return loaded[-1]
+
+    outcome = inspect(replace(offer, load=load), previous, check_register)
+    return outcome, thumbnail(loaded[0][0]) if outcome.stamp else None

@@ -3,11 +3,15 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Generic, TypeVar
 
 from dmcep.core.spec import Stream
+from dmcep.service.naming import parse_name
 
 T = TypeVar("T")
+_LAP = 3
+"""The fewest frames in which a counter is taken to have gone round."""
 
 
 @dataclass(eq=False)
@@ -29,16 +33,17 @@ class Pairer(Generic[T]):
         self._slots: deque[Slot[T]] = deque()
         self._open: dict[str | float, Slot[T]] = {}
 
-    def add(self, stream: Stream, key: str | float, part: T, now_s: float) -> T | None:
-        """Returns the part that this one takes the place of, if the same came twice."""
+    def add(self, stream: Stream, key: str | float, part: T, now_s: float, again: bool) -> None:
+        """With `again`, a part that comes twice replaces itself. Otherwise it is another frame."""
         slot = self._open.get(key) or self._nearest(stream, key)
+        if slot and ((stream in slot.parts and not again) or self._lapped(slot, stream)):
+            slot = None
         if slot is None:
             slot = self._open[key] = Slot(key, now_s)
             self._slots.append(slot)
-        earlier, slot.parts[stream] = slot.parts.get(stream), part
+        slot.parts[stream] = part
         if len(slot.parts) == self.streams:
             del self._open[slot.key]
-        return earlier
 
     def due(self, now_s: float) -> Iterator[Slot[T]]:
         """The frames that are whole, or have waited long enough."""
@@ -51,6 +56,15 @@ class Pairer(Generic[T]):
             if self._open.get(slot.key) is slot:
                 del self._open[slot.key]
             yield slot
+
+    def _lapped(self, slot: Slot[T], stream: Stream) -> bool:
+        """Whether `stream` has gone round to this name again, and so means another frame by it."""
+        later = takewhile(lambda each: each is not slot, reversed(self._slots))
+        passed = [each.key for each in later if stream in each.parts]
+        if len(passed) < _LAP or not isinstance(slot.key, str):
+            return False
+        own, *others = (parse_name(str(key)).counter or 0 for key in (slot.key, *passed))
+        return own < _LAP or min(others) < own
 
     def _nearest(self, stream: Stream, key: str | float) -> Slot[T] | None:
         if isinstance(key, str):

@@ -1,24 +1,19 @@
 """Keeps the store up to date, and raises the alarms that only a running service can see."""
 
-import os
-import socket
-import sqlite3
+import json
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.progress import log
 from dmcep.jetson.board import this_board
 from dmcep.jetson.telemetry import read_telemetry
-from dmcep.service.evidence import Evidence
 from dmcep.service.frames import Outcome
-from dmcep.service.position_log import read_position_log
+from dmcep.service.ledger import Entry, Ledger
+from dmcep.service.log_copy import LogCopier
 from dmcep.service.settings import RunSettings
-from dmcep.service.store import Store
+from dmcep.service.systemd import notify_systemd
 
 _COMMIT_S, _TELEMETRY_S, _LOG_S = 0.25, 5, 30
 _MOST_FAILURES = 20
@@ -26,24 +21,19 @@ _MOST_FAILURES = 20
 
 
 class Recorder:
-    def __init__(
-        self, store: Store, evidence: Evidence, settings: RunSettings, reoffers: bool
-    ) -> None:
-        self.store, self.evidence, self.settings, self.reoffers = (
-            store,
-            evidence,
-            settings,
-            reoffers,
-        )
-        self._writes: list[Callable[[], None]] = []
+    def __init__(self, ledger: Ledger, settings: RunSettings, growing: bool) -> None:
+        """With `growing`, the position log is still being written."""
+        self.ledger, self.store, self.settings = ledger, ledger.store, settings
+        path = settings.position.log
+        self._positions = LogCopier(self.store, Path(path), growing) if path else None
         self._committed = self._sampled = self._logged = self._last_frame = time.monotonic()
         self._frames = self._sampled_frames = self._failures = 0
         self._failure = ""
         self._raised: set[str] = set()
         self._stalled, self._over_current = False, read_telemetry().over_current_events
 
-    def record(self, outcome: Outcome) -> None:
-        self._writes.append(partial(self.store.record, outcome, self.reoffers))
+    def record(self, entry: Entry, outcome: Outcome, thumbnail: bytes | None) -> None:
+        self.ledger.record(entry, outcome, thumbnail)
         self._frames += 1
         self._last_frame, self._stalled = time.monotonic(), False
         if any(not x.evidence and x.name not in self.settings.sound for x in outcome.sightings):
@@ -67,9 +57,14 @@ class Recorder:
         if now - self._logged > _LOG_S:
             self._logged = now
             log.info("%d frames since the start", self._frames)
+        if self._positions and now > self._positions.due_s:
             self._copy_positions()
-        if now - self._committed > _COMMIT_S:
-            self._commit()
+        self.commit_if_due()
+
+    def commit_if_due(self) -> None:
+        if time.monotonic() - self._committed > _COMMIT_S:
+            self.store.commit()
+            self._committed = time.monotonic()
             notify_systemd("WATCHDOG=1")
 
     def close(self, error: str | None) -> None:
@@ -77,27 +72,14 @@ class Recorder:
             self._alarm("stopped", error)
         self._sample(time.monotonic())
         self._copy_positions()
-        self._writes.append(self.store.end_session)
-        self._commit()
-
-    def _commit(self) -> None:
-        while True:
-            try:
-                with self.store.db:
-                    for write in self._writes:
-                        write()
-                break
-            except sqlite3.OperationalError as error:
-                if "disk" not in str(error) or not self.evidence.give_up_some():
-                    raise
-                self._alarm("disk full", "The disk was full, so pictures were deleted for room.")
-        self._writes, self._committed = [], time.monotonic()
+        self.store.end_session()
+        self.store.commit()
 
     def _alarm(self, kind: str, message: str) -> None:
         if kind not in self._raised and kind != "stopped":
             log.warning("Alarm: %s", message)
         self._raised.add(kind)
-        self._writes.append(partial(self.store.alarm, kind, message))
+        self.store.alarm(kind, message)
 
     def _sample(self, now: float) -> None:
         fps = (self._frames - self._sampled_frames) / max(now - self._sampled, 1e-3)
@@ -110,21 +92,12 @@ class Recorder:
             self._over_current = reading.over_current_events
             if causes:
                 self._alarm("throttled", f"The board slowed itself down: {', '.join(causes)}.")
-        self._writes.append(partial(self.store.note_telemetry, fps, state))
+        row = time.time(), self.store.session, fps, state and json.dumps(state)
+        self.store.write("INSERT INTO telemetry VALUES (?, ?, ?, ?)", row)
 
     def _copy_positions(self) -> None:
-        """Into the run, so that its folder is all that a report needs."""
-        if path := self.settings.position.log:
-            try:
-                self._writes.append(
-                    partial(self.store.add_positions, *read_position_log(Path(path)))
-                )
-            except (DmcepError, OSError) as error:
-                self._alarm("position log", str(error))
-
-
-def notify_systemd(state: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        address = "\0" + address[1:] if address[0] == "@" else address
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-            sender.sendto(state.encode(), socket.MSG_DONTWAIT, address)
+        try:
+            if self._positions:
+                self._positions.copy()
+        except (DmcepError, OSError) as error:
+            self._alarm("position log", str(error))

@@ -10,17 +10,22 @@ import cv2
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.spec import Stream
-from dmcep.service.camera_source import CameraSource, Shot
-from dmcep.service.folder_source import FolderSource
-from dmcep.service.frames import Source
+from dmcep.service.camera_source import CameraSource
+from dmcep.service.folder_source import FolderSource, file_stamp
+from dmcep.service.frames import Shot, Source
 from dmcep.service.settings import SourceSettings
 
 _GSTREAMER = "gst:"
+_CAMERA_CLASS = re.compile(r"(.+\.py):(\w+)")
+
+
+def is_live(source: str) -> bool:
+    return source.startswith(_GSTREAMER) or bool(_CAMERA_CLASS.fullmatch(source))
 
 
 def open_source(source: str, with_depth: bool, follow: bool, settings: SourceSettings) -> Source:
     """A folder, a video file, `gst:PIPELINE`, or `FILE.py:CLASS`."""
-    if camera := re.fullmatch(r"(.+\.py):(\w+)", source):
+    if camera := _CAMERA_CLASS.fullmatch(source):
         return CameraSource(
             [_camera(Path(camera[1]), camera[2], settings)], with_depth, True, settings
         )
@@ -35,7 +40,7 @@ def open_source(source: str, with_depth: bool, follow: bool, settings: SourceSet
                 "`source.depth_video` in the --config file."
             )
         feeds.append(_video(settings.depth_video, "depth", live))
-    return CameraSource(feeds, with_depth, live, settings)
+    return CameraSource(feeds, with_depth, live, settings, "" if live else file_stamp(Path(source)))
 
 
 def _camera(path: Path, name: str, settings: SourceSettings) -> Iterable[Shot]:
@@ -66,7 +71,10 @@ def _video(source: str, stream: Stream, live: bool) -> Iterator[Shot]:
             count += 1
             # Two pipelines share no clock but ours.
             time_s = time.time() if live else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            yield Shot(stream, capture.retrieve()[1], time_s=time_s)
+            came, pixels = capture.retrieve()
+            if live and not came:  # With GStreamer, grab() is true also when it has timed out.
+                raise DmcepError(f"{source} has stopped giving frames")
+            yield Shot(stream, pixels, time_s=time_s)
         if not live and count < stated - 1:
             raise DmcepError(
                 f"{source} breaks off at frame {count} of {stated:.0f}. Copy it again."

@@ -1,20 +1,21 @@
 """A run's database. A frame and its sightings are written in one transaction, or not at all."""
 
-import json
+import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from dmcep.core.config import check_format
 from dmcep.core.errors import DmcepError
-from dmcep.service.frames import Offer, Outcome
+from dmcep.service.legs import Legs
+from dmcep.service.naming import parse_name
 
 FORMAT = 3
 FILE = "run.sqlite"
-FROZEN = "the camera is frozen", "depth is frozen"
+_FULL_BYTES = 2**20
 _SCHEMA = """
 BEGIN;
 CREATE TABLE sessions (
@@ -49,117 +50,114 @@ COMMIT;
 _TO_FORMAT_3 = """
 BEGIN;
 ALTER TABLE sessions ADD COLUMN model TEXT;
+ALTER TABLE sessions ADD COLUMN variant TEXT;
 ALTER TABLE frames ADD COLUMN leg INTEGER;
 ALTER TABLE frames ADD COLUMN sequence INTEGER;
 ALTER TABLE frames ADD COLUMN health TEXT;
+ALTER TABLE frames ADD COLUMN depth_stamp TEXT NOT NULL DEFAULT '';
+ALTER TABLE frames ADD COLUMN thumbnail BLOB;
+UPDATE frames SET stamp = '' WHERE stamp = 'recorded';
+CREATE UNIQUE INDEX frames_by_identity ON frames (leg, sequence);
+CREATE INDEX frames_by_image ON frames (image_crc);
+CREATE INDEX frames_by_depth ON frames (depth_crc);
 CREATE TABLE unrecognised (
     frame INTEGER NOT NULL, x1 REAL NOT NULL, y1 REAL NOT NULL, x2 REAL NOT NULL, y2 REAL NOT NULL,
     evidence TEXT);
+CREATE INDEX sightings_by_frame ON sightings (frame);
+CREATE INDEX unrecognised_by_frame ON unrecognised (frame);
+CREATE INDEX blind_by_frame ON blind (frame);
+CREATE TABLE logs (
+    id INTEGER PRIMARY KEY, kind TEXT NOT NULL, set_aside TEXT NOT NULL, doubts TEXT NOT NULL);
+INSERT INTO logs SELECT 1, kind, '{}', '[]' FROM positions LIMIT 1;
+ALTER TABLE positions RENAME TO old_positions;
+CREATE TABLE positions (
+    log INTEGER NOT NULL, key REAL NOT NULL, metres REAL, PRIMARY KEY (log, key)) WITHOUT ROWID;
+INSERT OR IGNORE INTO positions SELECT 1, key, metres FROM old_positions;
+DROP TABLE old_positions;
 PRAGMA user_version = 3;
-COMMIT;
 """
+_ALARM = (
+    "INSERT INTO alarms VALUES (:kind, :message, :now, :now, 1) ON CONFLICT (kind) "
+    "DO UPDATE SET message = :message, last_s = :now, count = count + 1"
+)
+_DISK_FULL = "The disk was full, so pictures were deleted for room."
+Row = Sequence[Any] | Mapping[str, Any]
 
 
 class Store:
-    """The writing side. Callers group their writes with `with store.db:`."""
+    """The writing side. On a full disk it calls `make_room`, until that has nothing to give."""
 
-    def __init__(self, run: Path) -> None:
-        self.db = sqlite3.connect(run / FILE)
-        self.db.execute("PRAGMA journal_mode = WAL")
-        self.db.execute("PRAGMA synchronous = FULL")
-        if not self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            self.db.executescript(_SCHEMA)
-        _upgrade(self.db, run)
-        self.session = 0
+    def __init__(self, run: Path, make_room: Callable[[], bool] = lambda: False) -> None:
+        self.run, self.make_room, self.session = run, make_room, 0
+        self._uncommitted: list[tuple[str, Sequence[Row]]] = []
+        self.failed = was_full = False
+        while True:
+            try:
+                self.db = _opened(run)
+                break
+            except sqlite3.OperationalError as error:
+                if not (was_full := self._made_room(error)):
+                    raise
+        if was_full:
+            self.alarm("disk full", _DISK_FULL)
 
-    def begin_session(self, facts: Mapping[str, str], listed: Iterable[str]) -> None:
-        self.session = (
-            self.db.execute(
-                "INSERT INTO sessions "
-                "(started_s, source, bundle, backend, device, settings, model) "
-                "VALUES (:now, :source, :bundle, :backend, :device, :settings, :model)",
-                {"now": time.time(), **facts},
-            ).lastrowid
-            or 0
+    def write(self, statement: str, *rows: Row) -> None:
+        """Takes effect at once for this connection, and lasts from the next `commit`."""
+        if rows:
+            self._uncommitted.append((statement, rows))
+            self._with_room(lambda: self.db.executemany(statement, rows), lambda: None)
+
+    def commit(self) -> None:
+        self._with_room(self.db.commit, self.db.commit)
+        self._uncommitted.clear()
+
+    def begin_session(self, facts: Mapping[str, str | None]) -> None:
+        self.write(
+            f"INSERT INTO sessions (started_s, {', '.join(facts)}) VALUES (?{', ?' * len(facts)})",
+            (time.time(), *facts.values()),
         )
-        self.db.executemany(
-            "INSERT INTO frames (name, session, fate) SELECT :name, :session, 'waiting' "
-            "WHERE NOT EXISTS (SELECT 1 FROM frames WHERE name = :name)",
-            ({"name": name, "session": self.session} for name in listed),
-        )
+        (self.session,) = self.db.execute("SELECT max(id) FROM sessions").fetchone()
 
     def end_session(self) -> None:
-        self.db.execute("UPDATE sessions SET ended_s = ? WHERE id = ?", (time.time(), self.session))
+        self.write("UPDATE sessions SET ended_s = ? WHERE id = ?", (time.time(), self.session))
 
-    def has_seen(self, offer: Offer) -> bool:
-        """A frame that was missed gets another chance, and one that was seen gets none."""
-        stamps = {stamp for _, stamp, _ in self._rows(offer.name)} - {""}
-        return bool(stamps) and offer.stamp() in stamps
-
-    def record(self, outcome: Outcome, reoffered: bool) -> None:
-        """With `reoffered`, a source may name a frame again, and a miss never undoes a success."""
-        rows = self._rows(outcome.name)
-        if any(stamp and stamp == outcome.stamp for _, stamp, _ in rows):
-            return
-        if reoffered and not outcome.stamp and rows and rows[-1][1]:
-            return
-        unseen = (
-            x for x, stamp, session in rows if not stamp and (reoffered or session == self.session)
+    def sessions_like_this(self) -> set[int]:
+        """Those with this one's bundle and settings, which would judge a frame as it does."""
+        query = (
+            "SELECT id FROM sessions "
+            "WHERE (bundle, settings) = (SELECT bundle, settings FROM sessions WHERE id = ?)"
         )
-        row, sightings = next(unseen, None), outcome.sightings
-        fate, detail = outcome.fate, outcome.detail
-        if fate == "inspected" and (frozen := self._frozen(outcome, row)):
-            fate, detail = "unjudged", frozen
-            sightings = () if frozen == FROZEN[0] else sightings  # They show other track.
-        offset = outcome.offset_px or (None, None)
-        row = self.db.execute(
-            "INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                *(row, outcome.name, outcome.stamp, self.session, fate, _text(detail)),
-                *(outcome.time_s, *outcome.signatures, *offset, outcome.width_px, outcome.length_m),
-                *(None, None, json.dumps(outcome.health) if outcome.health else None),
-            ),
-        ).lastrowid
-        self.db.executemany(
-            "INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            ((row, x.name, x.score, *x.box, x.evidence, x.zone, x.side) for x in sightings),
-        )
-        self.db.executemany(
-            "INSERT INTO blind VALUES (?, ?, ?)", ((row, *x) for x in outcome.blind)
-        )
-        self.db.executemany(
-            "INSERT INTO unrecognised VALUES (?, ?, ?, ?, ?, ?)",
-            ((row, *x.box, x.evidence) for x in outcome.unrecognised if detail != FROZEN[0]),
-        )
+        return {row[0] for row in self.db.execute(query, (self.session,))}
 
     def alarm(self, kind: str, message: str) -> None:
-        self.db.execute(
-            "INSERT INTO alarms VALUES (:kind, :message, :now, :now, 1) ON CONFLICT (kind) "
-            "DO UPDATE SET message = :message, last_s = :now, count = count + 1",
-            {"kind": kind, "message": _text(message), "now": time.time()},
-        )
+        self.write(_ALARM, {"kind": kind, "message": valid_text(message), "now": time.time()})
 
-    def note_telemetry(self, fps: float, board: dict[str, Any] | None) -> None:
-        row = time.time(), self.session, fps, board and json.dumps(board)
-        self.db.execute("INSERT INTO telemetry VALUES (?, ?, ?, ?)", row)
+    def _with_room(self, attempt: Callable[[], object], after_redo: Callable[[], None]) -> None:
+        """A full disk ends the transaction, so all since the last commit is written again."""
 
-    def add_positions(self, kind: str, rows: Sequence[tuple[float, float]]) -> None:
-        """Those of a log's rows that come after the ones already held."""
-        last = self.db.execute("SELECT key FROM positions ORDER BY rowid DESC LIMIT 1").fetchone()
-        new = ((kind, *row) for row in rows if not last or row[0] > last[0])
-        self.db.executemany("INSERT INTO positions VALUES (?, ?, ?)", new)
+        def redo() -> None:
+            for statement, rows in self._uncommitted:
+                self.db.executemany(statement, rows)
+            after_redo()
 
-    def _rows(self, name: str) -> list[tuple[int, str, int]]:
-        query = "SELECT id, stamp, session FROM frames WHERE name = ? ORDER BY id"
-        return self.db.execute(query, (name,)).fetchall()
+        while True:
+            try:
+                attempt()
+                return
+            except sqlite3.OperationalError as error:
+                self.db.rollback()
+                if not self._made_room(error):
+                    self.failed = True
+                    raise
+                if attempt is not redo:
+                    alarm = {"kind": "disk full", "message": _DISK_FULL, "now": time.time()}
+                    self._uncommitted.append((_ALARM, [alarm]))
+                attempt = redo
 
-    def _frozen(self, outcome: Outcome, row: int | None) -> str | None:
-        before = self.db.execute(
-            "SELECT image_crc, depth_crc FROM frames WHERE id < ? ORDER BY id DESC LIMIT 1",
-            (row or 2**62,),
-        ).fetchone()
-        pairs = zip(FROZEN, before or (), outcome.signatures, strict=False)
-        return next((text for text, old, new in pairs if new is not None and old == new), None)
+    def _made_room(self, error: sqlite3.Error) -> bool:
+        """An I/O error may be a full disk too, but is more often a failing one."""
+        full = "is full" in str(error) or shutil.disk_usage(self.run).free < _FULL_BYTES
+        return full and self.make_room()
 
 
 @contextmanager
@@ -189,11 +187,31 @@ def explained(run: Path) -> Iterator[None]:
         ) from error
 
 
+def _opened(run: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(run / FILE)
+    with ExitStack() as on_failure:
+        on_failure.callback(db.close)
+        db.row_factory = sqlite3.Row
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            db.executescript(_SCHEMA)
+        _upgrade(db, run)
+        on_failure.pop_all()
+    return db
+
+
 def _upgrade(db: sqlite3.Connection, run: Path) -> None:
     if _version(db, run) == 1:
         db.executescript(_TO_FORMAT_2)
     if _version(db, run) == 2:
         db.executescript(_TO_FORMAT_3)
+        legs = Legs(db, live=False)
+        rows = db.execute("SELECT id, name, session, time_s FROM frames ORDER BY id").fetchall()
+        for row, name, session, time_s in rows:
+            identity, _ = legs.add(parse_name(name), session, time_s)
+            db.execute("UPDATE frames SET leg = ?, sequence = ? WHERE id = ?", (*identity, row))
+        db.commit()
 
 
 def _version(db: sqlite3.Connection, run: Path) -> int:
@@ -203,5 +221,5 @@ def _version(db: sqlite3.Connection, run: Path) -> int:
     return int(version)
 
 
-def _text(message: str) -> str:
+def valid_text(message: str) -> str:
     return message.encode(errors="backslashreplace").decode()

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from dmcep.core.config import parse
+from dmcep.service.counting import Frames
 from dmcep.service.gaps import blind_gaps, gaps, metres
+from dmcep.service.log_copy import copied_log
 from dmcep.service.position import Places, place_frames
-from dmcep.service.position_log import read_position_log
+from dmcep.service.position_log import PositionLog, load_position_log
 from dmcep.service.settings import PositionSettings, RunSettings
 from dmcep.service.store import FILE
 
@@ -46,28 +48,48 @@ def read_track(db: sqlite3.Connection, run: Path, position: PositionSettings | N
     stated = db.execute("SELECT settings FROM sessions ORDER BY id DESC").fetchone()
     settings = parse(RunSettings, json.loads(stated[0]) if stated else {}, run / FILE)
     frames = db.execute("SELECT * FROM frames ORDER BY id").fetchall()
-    rows = db.execute("SELECT * FROM positions ORDER BY key").fetchall()
-    kind, log = rows[0]["kind"] if rows else None, [(x["key"], x["metres"]) for x in rows]
-    if position and position.log:
-        kind, log = read_position_log(Path(position.log))
+    log = load_position_log(Path(position.log)) if position and position.log else copied_log(db)
     position = position or settings.position
-    times_s, strips_m = (
-        np.array([x[key] for x in frames], float) for key in ("time_s", "length_m")
+
+    def column(key: str, kind: type) -> np.ndarray:
+        return np.array([row[key] for row in frames], kind)
+
+    columns = Frames(
+        [row["name"] for row in frames],
+        column("leg", int),
+        column("sequence", int),
+        column("time_s", float),
+        np.array([bool(row["depth_stamp"] and not row["stamp"]) for row in frames], bool),
+        np.array([row["fate"] == "unpaired" for row in frames], bool),
     )
-    names = [row["name"] for row in frames]
-    places = place_frames(names, times_s, position, kind if log else None, np.array(log), strips_m)
-    known_m = places.edges_m[np.isfinite(places.edges_m)]
+    strips_m = column("length_m", float)
+    thumbnails = [row["thumbnail"] if row["fate"] == "inspected" else None for row in frames]
+    places = place_frames(
+        columns, position, log, strips_m, thumbnails, bool(settings.source.name_unit_s)
+    )
+    known_m = np.append(places.edges_m, places.beyond_m)
+    known_m = known_m[np.isfinite(known_m)]
     summary = {
         "method": places.method,
         "from_m": metres(known_m.min()) if known_m.size else None,
         "to_m": metres(known_m.max()) if known_m.size else None,
         "last_number": places.numbers.max(initial=0),
     }
-    unplaced = int(np.isnan(places.chainage_m).sum())
-    message = f"{unplaced} frames have no chainage: {places.why_unplaced}."
-    alarms = [{"kind": "position", "message": message}] if unplaced and places.why_unplaced else []
     ahead = "right" if np.isfinite(strips_m).any() else position.ahead
+    alarms = _alarms(places, log if position.log else None)
     return Track(frames, places, settings, ahead, summary, alarms)
+
+
+def _alarms(places: Places, log: PositionLog | None) -> list[dict[str, Any]]:
+    alarms = []
+    if (unplaced := int(np.isnan(places.chainage_m).sum())) and places.why_unplaced:
+        why = ", or ".join(places.why_unplaced)
+        alarms.append({"kind": "position", "message": f"{unplaced} frames have no chainage: {why}."})
+    if log and (log.doubts or log.set_aside):
+        counts = ", ".join(f"{cause} ({count})" for cause, count in log.set_aside.items())
+        sentences = [f"Rows set aside: {counts}."] * bool(counts) + log.doubts
+        alarms.append({"kind": "position log", "message": " ".join(sentences)})
+    return alarms
 
 
 def inspecting_sessions(db: sqlite3.Connection) -> set[int]:

@@ -7,20 +7,25 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import one_opencv_thread
 from dmcep.core.progress import log
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of
+from dmcep.service.account import overruled_frames
 from dmcep.service.evidence import FOLDER, Evidence
 from dmcep.service.inspection import Inspector
+from dmcep.service.ledger import Ledger
 from dmcep.service.loop import serve
-from dmcep.service.position_log import read_position_log
+from dmcep.service.position_log import load_position_log
 from dmcep.service.recorder import Recorder
 from dmcep.service.settings import NO_ADVANCE, RunSettings
-from dmcep.service.sources import open_source
+from dmcep.service.sources import is_live, open_source
 from dmcep.service.store import FILE, Store, explained
+from dmcep.service.systemd import extending_start
+from dmcep.service.track import inspecting_sessions
 from dmcep.workflows.detector import Detector
 
 _LOCK = ".lock"
@@ -37,14 +42,16 @@ def run_service(
     stop: threading.Event | None = None,
 ) -> None:
     opened = Bundle(bundle.resolve())  # Through the link once, in case a model update moves it.
-    _check_settings(settings, opened, follow)
+    growing = follow or is_live(source)
+    _check_settings(settings, opened, growing)
     if not (out / FILE).exists() and (out / FOLDER).exists():
         raise DmcepError(f"{out / FOLDER} is not part of a run. Choose another --out.")
-    detector = Detector(
-        opened.folder, backend, threads, instrument=settings.instrument, throughput=True
-    )
+    with extending_start():
+        detector = Detector(
+            opened.folder, backend, threads, instrument=settings.instrument, throughput=True
+        )
     frames = open_source(source, detector.spec.depth is not None, follow, settings.source)
-    facts = {
+    facts: dict[str, Any] = {
         "source": str(Path(source).resolve()) if Path(source).exists() else source,
         "bundle": opened.digest,
         "backend": detector.backend.name,
@@ -59,13 +66,33 @@ def run_service(
         ),
     }
     log.info("Inspecting %s on %s", source, detector.backend.name)
-    with _locked(out), explained(out), one_opencv_thread(), closing((store := Store(out)).db):
+    evidence = Evidence(out, settings.disk_floor_mb)
+    with (
+        _locked(out),
+        explained(out),
+        one_opencv_thread(),
+        closing((store := Store(out, evidence.give_up_some)).db),
+    ):
         _check_same_line(store, facts, out)
-        with store.db:
-            store.begin_session(facts, frames.listed())
-        evidence = Evidence(out, settings.disk_floor_mb)
-        recorder = Recorder(store, evidence, settings, frames.repeats)
+        _begin(store, facts, out)
+        recorder = Recorder(Ledger(store, frames.live), settings, growing)
         serve(frames, Inspector(detector, evidence, settings), recorder, stop or threading.Event())
+
+
+def _begin(store: Store, facts: dict[str, Any], out: Path) -> None:
+    """With another bundle or other settings, frames that the report overrules are judged again."""
+    last = store.db.execute("SELECT bundle, settings FROM sessions ORDER BY id DESC").fetchone()
+    if last and tuple(last) != (facts["bundle"], facts["settings"]):
+        verdicts = ((cause, row) for row, cause in overruled_frames(out).items())
+        store.write("UPDATE frames SET fate = 'unjudged', detail = ? WHERE id = ?", *verdicts)
+    bundles = dict(store.db.execute("SELECT id, bundle FROM sessions").fetchall())
+    if any(bundles[session] != facts["bundle"] for session in inspecting_sessions(store.db)):
+        log.warning(
+            "Frames that another bundle has inspected stay as they are. To inspect them with this "
+            "one, choose another --out."
+        )
+    store.begin_session(facts)
+    store.commit()
 
 
 def is_running(run: Path) -> bool:
@@ -89,7 +116,7 @@ def _locked(run: Path) -> Iterator[None]:
         yield
 
 
-def _check_settings(settings: RunSettings, bundle: Bundle, follow: bool) -> None:
+def _check_settings(settings: RunSettings, bundle: Bundle, growing: bool) -> None:
     names = bundle.manifest.names
     if settings.sound != RunSettings().sound and (unknown := set(settings.sound) - set(names)):
         raise DmcepError(
@@ -105,8 +132,8 @@ def _check_settings(settings: RunSettings, bundle: Bundle, follow: bool) -> None
     if not bundle.manifest.input.instrument and position.start_m and not advances:
         raise DmcepError(f"With `start_m`, {NO_ADVANCE}")
     # A live log may not have begun. Then its absence is an alarm, and inspection goes on.
-    if settings.position.log and not follow:
-        read_position_log(Path(settings.position.log))
+    if settings.position.log and not growing:
+        load_position_log(Path(settings.position.log))
 
 
 def _check_same_line(store: Store, facts: dict[str, str], out: Path) -> None:

@@ -10,7 +10,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if TYPE_CHECKING:
     from dmcep.core.errors import DmcepError
     from dmcep.runtime.postprocess import Detections
-    from dmcep.service.camera_source import Shot
+    from dmcep.service.frames import Shot
     from dmcep.workflows.detector import Detector
 
 __all__ = ["Detections", "Detector", "DmcepError", "Shot"]
@@ -18,7 +18,7 @@ _HOMES = {
     "Detections": "runtime.postprocess",
     "Detector": "workflows.detector",
     "DmcepError": "core.errors",
-    "Shot": "service.camera_source",
+    "Shot": "service.frames",
 }
 
 

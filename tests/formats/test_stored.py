@@ -18,7 +18,8 @@ from dmcep.model.checkpoint import read_tensors, write_tensors
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import cpu_backends
 from dmcep.service.account import account
-from dmcep.service.frames import Outcome, Sighting
+from dmcep.service.frames import Offer, Outcome, Sighting
+from dmcep.service.ledger import Ledger
 from dmcep.service.store import Store
 
 
@@ -66,12 +67,15 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
     pictures = (run / "report.html").read_text().count("data:image/jpeg")
     assert pictures == 2 * len(then["findings"]) > 0
 
-    with closing((store := Store(run)).db), store.db:
+    with closing((store := Store(run)).db):
         sighting = Sighting("tool", 0.9, (0.1, 0.4, 0.2, 0.5), None)
-        store.record(
-            Outcome("000004", None, "inspected", stamp="new", width_px=640, sightings=(sighting,)),
-            True,
+        ledger = Ledger(store, live=False)
+        entry = ledger.admit(Offer("000004", None, None, lambda: ("new", "new"), None))
+        ledger.record(
+            entry, Outcome("000004", None, "inspected", "", "new", width_px=640, sightings=(sighting,))
         )
+        store.commit()
+    assert account(run)["findings"][-1]["chainage_m"] == pytest.approx(12_003.145)
     assert account(run)["findings"][:-1] == then["findings"]
     assert account(run)["findings"][-1]["name"] == "tool"
 

@@ -18,7 +18,10 @@ from dmcep.service import recorder
 from dmcep.service.account import account
 from dmcep.service.camera_source import CameraSource
 from dmcep.service.frames import MissedError
+from dmcep.service.latency import aligned
 from dmcep.service.settings import RunSettings, SourceSettings
+from dmcep.service.sources import open_source
+from dmcep.service.systemd import extending_start
 
 CAMERA = f"{Path(__file__).parents[2] / 'runtime/camera.py'}:Camera"
 
@@ -118,6 +121,64 @@ def test_a_camera_that_fails_stops_the_run_with_its_frames_kept(inspect, tmp_pat
     assert account(tmp_path / "run")["frames"]["fates"] == {"unpaired": 1}
 
 
+def pipeline(monkeypatch, frames):
+    """A stand-in for OpenCV's GStreamer capture. `frames` maps a pipeline to its pictures."""
+
+    class Capture:
+        def __init__(self, name, *_):
+            self.frames, self.isOpened, self.get = iter(frames[name]), lambda: True, lambda _: 0
+
+        def grab(self):
+            self.frame = next(self.frames, "end")
+            return not isinstance(self.frame, str)
+
+        def retrieve(self):
+            return self.frame is not None, self.frame
+
+    monkeypatch.setattr(cv2, "VideoCapture", Capture)
+    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda _: True)
+
+
+def test_a_pipeline_that_times_out_invents_no_frames(monkeypatch):
+    pipeline(monkeypatch, {"camera": [np.zeros(1), None, None]})
+    offers = filter(None, open_source("gst:camera", False, False, SourceSettings()))
+    assert next(offers).load()[0].size == 1
+    with pytest.raises(DmcepError, match="stopped giving frames"):
+        next(offers)
+
+
+def test_one_dead_pipeline_stops_the_run(monkeypatch):
+    pipeline(monkeypatch, {"gray": [np.zeros(1)] * 20, "range": []})
+    settings = SourceSettings(depth_video="gst:range", stall_s=0)
+    with pytest.raises(DmcepError, match="only the image pipeline"):
+        list(open_source("gst:gray", True, False, settings))
+
+
+@pytest.mark.parametrize("delay_s", [0.015, 0.095, -0.055])
+def test_pipelines_of_unequal_latency_pair_the_same_exposure(line, delay_s):
+    jitter_s = np.random.default_rng(0).uniform(0, 0.004, (2, 16))
+    shots = [
+        Shot(stream, cv2.imread(str(path), -1), n, 0.04 * n + late_s + jitter_s[index, n])
+        for index, (stream, folder, late_s) in enumerate(
+            [("image", "images", 0), ("depth", "depth", delay_s)]
+        )
+        for n, path in enumerate(sorted((line / folder).iterdir())[:16])
+    ]
+    arrivals = ((x, x.time_s) for x in sorted(shots, key=lambda x: x.time_s))
+    times_s = {(x.stream, x.id): x.time_s for x, _ in aligned(arrivals, 5)}
+    assert all(abs(times_s["image", n] - times_s["depth", n]) < 0.01 for n in range(16))
+
+
+def test_a_long_start_is_announced_to_systemd(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NOTIFY_SOCKET", "notify")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("notify")
+        systemd.settimeout(60)
+        with extending_start(every_s=0.01):
+            assert {systemd.recv(99) for _ in range(2)} == {b"EXTEND_TIMEOUT_USEC=120000000"}
+
+
 def test_videos_keep_16_bit_depth(inspect, source, tmp_path):
     for folder, bits in ("images", cv2.CV_8U), ("depth", cv2.CV_16U):
         options = [cv2.VIDEOWRITER_PROP_DEPTH, bits, cv2.VIDEOWRITER_PROP_IS_COLOR, 0]
@@ -144,10 +205,10 @@ def test_nothing_grows_as_frames_go_by(inspect, line, tmp_path, monkeypatch):
     )
     held, record = [], recorder.Recorder.record
 
-    def measuring(self, outcome):
-        record(self, outcome)
+    def measuring(self, entry, outcome, thumbnail):
+        record(self, entry, outcome, thumbnail)
         if outcome.name in ("100", "399"):
-            self._commit()
+            self.store.commit()
             gc.collect()
             ours = tracemalloc.Filter(True, "*/dmcep/*")
             held.append(len(tracemalloc.take_snapshot().filter_traces([ours]).traces))

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -18,6 +19,7 @@ from dmcep.service import recorder, store
 from dmcep.service.account import account
 from dmcep.service.registration import shifted
 from dmcep.service.settings import RunSettings, SourceSettings
+from dmcep.service.track import inspecting_sessions
 from dmcep.workflows.running import run_service
 
 
@@ -56,10 +58,10 @@ def test_kills_at_random_moments_change_no_finding(lean_bundle, line, unbroken, 
     arguments = "run", lean_bundle, "--source", line, "--out", out, "--config", line / "run.yaml"
     # It dies inside a transaction, between a frame's row and the commit.
     program = (
-        "import os, sys; from dmcep.service import recorder, store; recorder._COMMIT_S = 0;"
-        "left, record = [0] * int(sys.argv.pop(1)), store.Store.record;"
+        "import os, sys; from dmcep.service import ledger, recorder; recorder._COMMIT_S = 0;"
+        "left, record = [0] * int(sys.argv.pop(1)), ledger.Ledger.record;"
         "die = lambda: os.kill(os.getpid(), 9);"
-        "store.Store.record = lambda *x: (record(*x), left.pop() if left else die());"
+        "ledger.Ledger.record = lambda *x: (record(*x), left.pop() if left else die());"
         "import dmcep.__main__"
     )
     while subprocess.run(
@@ -150,7 +152,7 @@ def test_an_offset_is_found_to_a_pixel_and_can_be_corrected(inspect, source, off
     assert figures["frames"]["inspected"] == 0
     remedy = tuple(-each for each in offset)
     assert str(list(remedy)) in figures["alarms"][-1]["message"]
-    corrected = inspect(source, RunSettings(SourceSettings(depth_shift_px=remedy)), "corrected")
+    corrected = inspect(source, RunSettings(SourceSettings(depth_shift_px=remedy)))
     assert (corrected["frames"]["inspected"], corrected["alarms"]) == (8, [])
 
 
@@ -192,30 +194,71 @@ def test_below_the_disk_floor_pictures_go_and_findings_stay(inspect, line, place
     assert [alarm["kind"] for alarm in figures["alarms"]] == ["disk floor"]
 
 
-@pytest.mark.parametrize("pictures_make_room", [True, False])
-def test_a_full_disk_loses_no_frame(
-    inspect, line, placed, unbroken, tmp_path, monkeypatch, pictures_make_room
+@pytest.mark.parametrize("trouble", ["full", "full for good", "full at the start", "failing"])
+def test_a_disk_in_trouble_loses_no_frame_and_only_a_full_one_loses_pictures(
+    inspect, source, placed, tmp_path, monkeypatch, trouble
 ):
-    record = store.Store.record
+    def pictures():
+        return len([*(tmp_path / "run").glob("evidence/*/*")])
 
-    def filling(self, outcome, reoffered):
-        record(self, outcome, reoffered)
-        if outcome.name == "000012" and (not pictures_make_room or not deleted):
-            raise sqlite3.OperationalError("database or disk is full")
+    class Disk(sqlite3.Connection):
+        def execute(self, statement, *values):
+            if trouble == "full at the start" and "journal_mode" in statement and not deleted:
+                raise sqlite3.OperationalError("disk I/O error")
+            return super().execute(statement, *values)
 
-    deleted, rmtree = [], shutil.rmtree
+        def executemany(self, statement, rows):
+            if "INTO telemetry" in statement and trouble == "failing":
+                raise sqlite3.OperationalError("disk I/O error")
+            if "INTO telemetry" in statement and (trouble == "full for good" or not deleted):
+                raise sqlite3.OperationalError("database or disk is full")
+            return super().executemany(statement, rows)
+
+    whole = inspect(source, placed, "whole")["findings"]
+    if trouble == "full at the start":
+        inspect(source, placed)
+    deleted, rmtree, usage = [], shutil.rmtree, shutil.disk_usage(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(store.Store, "record", filling)
+        patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Disk))
         patch.setattr(shutil, "rmtree", lambda path, **_: deleted.append(rmtree(path)))
-        if pictures_make_room:
-            assert [x["kind"] for x in inspect(line, placed)["alarms"]] == ["disk full"]
-        else:
+        if trouble == "full at the start":
+            patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=0))
+        if trouble in ("full for good", "failing"):
             with pytest.raises(DmcepError, match="free space"):
-                inspect(line, placed)
-            frames = account(tmp_path / "run")["frames"]
-            assert frames["inspected"] + frames["missed"] == 24
-            assert frames["missed"] >= 12
-    assert inspect(line, placed)["findings"] == account(unbroken)["findings"]
+                inspect(source, placed)
+            assert (pictures() > 0, not deleted) == (trouble == "failing",) * 2
+        else:
+            assert [x["kind"] for x in inspect(source, placed)["alarms"]] == ["disk full"]
+            assert len(deleted) == 1
+    assert inspect(source, placed)["findings"] == whole
+
+
+def test_a_file_that_is_saved_again_is_the_same_frame(inspect, source, line, placed):
+    before = inspect(source, placed)
+    rewrite(source / "images/000002.jpg", lambda image: cv2.blur(image, (1, 2)))
+    rewrite(source / "images/000007.jpg", lambda image: image)
+    assert inspect(source, placed)["findings"] == before["findings"]
+    for path in line.glob("*/00000[89].*"):
+        shutil.copy(path, source / path.parent.name)
+    figures = inspect(source, placed)
+    assert (figures["frames"]["fates"], figures["alarms"]) == ({"inspected": 10}, [])
+    assert figures["position"]["to_m"] == 12_007.75
+
+
+def test_another_bundle_is_credited_only_with_what_it_inspected(
+    inspect, source, int8_bundle, tmp_path
+):
+    inspect(source)
+    run_service(int8_bundle, str(source), tmp_path / "run", RunSettings())
+    with store.reading(tmp_path / "run") as db:
+        assert inspecting_sessions(db) == {1}
+
+
+def test_two_sources_are_refused(cli, lean_bundle, source, line, tmp_path):
+    status, output, *more = cli(
+        "run", lean_bundle, "--source", source, "--source", line, "--out", tmp_path / "run"
+    )
+    assert (status, "given 2 times" in "".join([output, *more])) == (2, True)
 
 
 def test_a_run_takes_one_line_and_one_writer(inspect, source, line, placed, lean_bundle, tmp_path):

@@ -20,6 +20,7 @@ from dmcep.service.pairing import Pairer, Slot
 from dmcep.service.settings import SourceSettings
 
 _TICK_S = 0.2
+_MOST_AHEAD = 8
 
 
 class CameraSource:
@@ -65,12 +66,14 @@ class CameraSource:
         self, shots: Iterator[tuple[Shot | None, float]]
     ) -> Iterator[tuple[Shot | None, float]]:
         """One pipeline that stops while the other goes on is dead, and a restart may cure it."""
-        alone, since_s = None, 0.0
+        alone, since_s, count = None, 0.0, 0
         for shot, now in shots:
             yield shot, now
             if shot and shot.stream != alone:
-                alone, since_s = shot.stream, now
-            elif shot and now - since_s > self.settings.stall_s:
+                alone, since_s, count = shot.stream, now, 0
+            count += shot is not None
+            # Cameras that are triggered by the wheels are both silent while the car stands.
+            if shot and count > _MOST_AHEAD and now - since_s > self.settings.stall_s:
                 raise DmcepError(
                     f"For {self.settings.stall_s:g} s only the {alone} pipeline gave frames. "
                     "Check the other camera, and start again."

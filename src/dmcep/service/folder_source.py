@@ -106,7 +106,8 @@ class FolderSource:
                 arrivals = [
                     (streams[x.wd], x.name)
                     for x in news
-                    if x.wd in streams and _is_frame(x.name)
+                    if x.wd in streams
+                    and _is_frame(x.name)
                     # A link is whole as soon as it exists, and is never closed.
                     and (
                         not x.mask & flags.CREATE or _is_link(self.folders[streams[x.wd]] / x.name)

@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dmcep.core.errors import StreamError
 from dmcep.service.frames import GONE, MissedError, Offer, Outcome, Stamps
 from dmcep.service.legs import NEAR, Identity, Legs
 from dmcep.service.naming import Name, parse_name
@@ -72,10 +73,14 @@ class Ledger:
         overruled = frozen and outcome.fate == "inspected"
         write(
             "UPDATE frames SET fate = ?, detail = ?, session = ?, image_crc = ?, "
-            "stamp = coalesce(nullif(?, ?), stamp), depth_crc = ?, offset_x = ?, offset_y = ?, width_px = ?, length_m = ?, health = ?, "
-            "thumbnail = ? WHERE id = ?",
+            "stamp = coalesce(nullif(?, ?), stamp), depth_crc = ?, offset_x = ?, offset_y = ?, "
+            "width_px = ?, length_m = ?, health = ?, thumbnail = ? WHERE id = ?",
             (
-                *(("unjudged", frozen) if overruled else (outcome.fate, valid_text(outcome.detail))),
+                *(
+                    ("unjudged", frozen)
+                    if overruled
+                    else (outcome.fate, valid_text(outcome.detail))
+                ),
                 *(session, outcome.signatures[0], outcome.stamp, GONE, outcome.signatures[1]),
                 *(*(outcome.offset_px or (None, None)), outcome.width_px, outcome.length_m),
                 *(json.dumps(outcome.health) if outcome.health else None, small, row),
@@ -87,7 +92,10 @@ class Ledger:
             return
         write(
             "INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *((row, x.name, x.score, *x.box, x.evidence, x.zone, x.side) for x in outcome.sightings),
+            *(
+                (row, x.name, x.score, *x.box, x.evidence, x.zone, x.side)
+                for x in outcome.sightings
+            ),
         )
         write(
             "INSERT INTO unrecognised VALUES (?, ?, ?, ?, ?, ?)",
@@ -100,16 +108,17 @@ class Ledger:
         image, depth = _agreement(row, stamps)
         if not any(stamps):
             return True
-        late_partner = row["fate"] == "unpaired" and (image, depth) == (None, None)
-        if late_partner and (row["stamp"] or row["depth_stamp"]):
-            return True
-        if self.legs.goes_on(name, self.store.session, offer.arrived_s):
-            return False
+        if ahead := self.legs.goes_on(name, self.store.session, offer.arrived_s):
+            # The late partner of frame 0 looks like a wrap if the counter stands at 7, 15 or 31.
+            late_partner = row["fate"] == "unpaired" and (image, depth) == (None, None)
+            return late_partner and ahead.leg == row["leg"] and name.counter in (0, 1)
         if image is not False:
             return True
         if row["fate"] in _SEEN:
-            with suppress(MissedError):
-                return bool(row["thumbnail"]) and is_copy(row["thumbnail"], thumbnail(offer.image()))
+            with suppress(MissedError, StreamError):
+                return bool(row["thumbnail"]) and is_copy(
+                    row["thumbnail"], thumbnail(offer.image())
+                )
             return False
         unfinished = row["fate"] == "waiting" and row["session"] == self.store.session
         return bool(depth) or unfinished or row["fate"] == "unreadable"
@@ -141,7 +150,10 @@ class Ledger:
         if self._unproven and self.store.db.execute(query, (identity.leg,)).fetchone()[0] == 1:
             counter = name.counter or 0
             for row, earlier, former in reversed(self._unproven):
-                if earlier.series != name.series or not 0 < counter - (earlier.counter or 0) <= NEAR:
+                if (
+                    earlier.series != name.series
+                    or not 0 < counter - (earlier.counter or 0) <= NEAR
+                ):
                     break
                 counter = earlier.counter or 0
                 moved = "UPDATE frames SET leg = ?, sequence = ? WHERE id = ?"

@@ -66,7 +66,7 @@ class Legs:
     def add(self, name: Name, session: int, arrived_s: float | None) -> tuple[Identity, bool]:
         """A new frame's identity, and whether it lies behind frames that came before it."""
         found = self._ahead(name, session, arrived_s)
-        if late := self._behind(name, session, only_near=bool(found)):
+        if late := self._behind(name, session, found and found[1] - found[0].last):
             leg, sequence = late
             leg.first = min(leg.first, sequence)
             return Identity(leg.number, sequence), True
@@ -125,16 +125,17 @@ class Legs:
         paused = wait_s > max(_PAUSE_S, _PAUSE_RATIO * median(leg.waits_s or [0]))
         return step if watched and not paused else None
 
-    def _behind(self, name: Name, session: int, only_near: bool) -> tuple[_Leg, int] | None:
-        """A free number in the latest leg. With `only_near`, just one from before a wrap."""
+    def _behind(self, name: Name, session: int, step: int | None) -> tuple[_Leg, int] | None:
+        """A free number in the latest leg, if it is nearer than the one that is `step` ahead."""
         leg = next(iter(self._of(name)), None)
         if not leg or name.counter is None or name.series != leg.name.series:
             return None
-        reach = leg.stride * (NEAR if len(leg.steps) >= 2 else _FAR)
-        lowest = leg.first - reach
-        if self.live or only_near:
+        lowest = leg.first - leg.stride * (NEAR if len(leg.steps) >= 2 else _FAR)
+        if self.live:
             lowest = leg.last - leg.stride * NEAR // 2 if leg.session == session else leg.last
-        offset = leg.earlier_offset if only_near else leg.offset
+        if step:
+            lowest = max(lowest, leg.last - step // 2)
+        offset = leg.earlier_offset if step else leg.offset
         if offset is None or not lowest <= (sequence := name.counter + offset) < leg.last:
             return None
         query = "SELECT 1 FROM frames WHERE leg = ? AND sequence = ?"
@@ -149,4 +150,7 @@ class Legs:
         first, (last, name, session) = self.db.execute(query, (number,)).fetchone()[0], rows[0]
         leg = _Leg(number, parse_name(name), first, last, session)
         leg.steps.extend(b[0] - a[0] for a, b in pairwise(reversed(rows)))
+        query = "SELECT sequence, name FROM frames WHERE leg = ? AND sequence < ? ORDER BY 1 DESC"
+        if leg.offset and (lap := self.db.execute(query, (number, leg.offset)).fetchone()):
+            leg.earlier_offset = lap[0] - (parse_name(lap[1]).counter or 0)
         return leg

@@ -20,6 +20,8 @@ _SECONDS = re.compile(r"(?<!\d)\d{1,12}\.\d+(?=\D*$)")
 _NUMBER = re.compile(r"\d+x\d+|\d+")
 _MODULI = sorted([*(2**n for n in range(3, 33)), *(10**n for n in range(2, 10))])
 _GIGE_LAST_ID = 65_535
+_SEAM = 10
+"""About so many frames may be lost at a wrap, and the names still show which came first."""
 
 
 class Name(NamedTuple):
@@ -65,12 +67,12 @@ def stride(steps: Sequence[int]) -> int:
 def step_over_wrap(last: int, first: int, usual: int) -> int | None:
     """How far a counter went from `last` to `first` if it wrapped, or None if it restarted.
 
-    A restart can fall anywhere, so it seldom falls within 1/256 of a power of two or ten.
+    A restart can fall anywhere, so it seldom falls within a thousandth of a power of two or ten.
     """
     if (last, first) == (_GIGE_LAST_ID, 1):  # GigE Vision leaves out 0.
         return 1
     modulus = next((x for x in _MODULI if x + (first > 0) > last), None)
-    if modulus and 0 < (step := first + modulus - last) <= 1.5 * usual + modulus // 256:
+    if modulus and 0 < (step := first + modulus - last) <= 1.5 * usual + modulus // 1024:
         return step
     return None
 
@@ -92,8 +94,10 @@ def capture_order(
     if order == sorted(order):  # Copying leaves such times too, so the names decide.
         holes = [runs[i + 1][0] - runs[i][-1] for i in range(len(runs) - 1)]
         last, after = runs[-1][-1], int(np.argmax(holes)) + 1
-        if last > 250 and 2 * max(holes) > last and step_over_wrap(last, counters[0], usual):
+        if last > 250 and 2 * max(holes) > last and step_over_wrap(last, counters[0], _SEAM):
             order = order[after:] + order[:after]
+    if order == sorted(order):
+        return lambda _: 0
     starts, ranks = [run[0] for run in runs], np.argsort(order).tolist()
 
     def rank(stem: str) -> int:
@@ -136,8 +140,9 @@ def _by_series(stems: Iterable[str]) -> dict[str, dict[int, str]]:
 
 def _by_file_times(times_s: list[list[float]]) -> list[int]:
     """The runs in the order of their writing, if that looks like a camera's, and else unmoved."""
-    order = sorted(range(len(times_s)), key=lambda run: times_s[run][0])
-    steps_s = np.diff(np.concatenate([times_s[run] for run in order]))
+    spans_s = np.array([np.quantile(run, (0.25, 0.75), method="nearest") for run in times_s])
+    order = np.argsort(spans_s[:, 0], kind="stable")
+    apart = (np.diff(spans_s[order].ravel()) >= 0).all()
+    rising = (np.diff(np.concatenate([times_s[run] for run in order])) >= 0).mean() >= 0.8
     # One file that was saved again must not take the lead from the rest.
-    lone_start = len(times_s[0]) < 2
-    return order if (steps_s >= 0).all() and not lone_start else sorted(order)
+    return order.tolist() if apart and rising and len(times_s[0]) > 1 else sorted(order.tolist())

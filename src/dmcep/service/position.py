@@ -59,7 +59,9 @@ def place_frames(
 ) -> Places:
     """`strips_m` is the length of each B-scan, and `thumbnails` are those of inspected frames."""
     size, strips = len(frames.names), bool(np.isfinite(strips_m).any())
-    count = count_frames(frames, named_by_time, bool(strips or settings.frame_length_m or settings.metres_per_frame))
+    count = count_frames(
+        frames, named_by_time, bool(strips or settings.frame_length_m or settings.metres_per_frame)
+    )
     numbers, order = count.numbers, count.order
     sign = 1 if settings.direction == "increasing" else -1
     chainage_m, why = np.full(size, np.nan), [_STRAY] * (len(order) < size)
@@ -67,12 +69,16 @@ def place_frames(
         if len(log.rows) and size and settings.frame_length_m:
             return _by_log(frames, count, settings, log, thumbnails)
         method = "No position is known, so frames are named instead."
-        return Places(numbers, chainage_m, np.zeros(size), method, count, [_UNCOVERED] * bool(settings.log))
+        return Places(
+            numbers, chainage_m, np.zeros(size), method, count, [_UNCOVERED] * bool(settings.log)
+        )
     breaks = dict(count.breaks)
     if strips:
         lengths_m = strips_m.copy()
         chainage_m[order], lengths_m[order] = _end_to_end(numbers[order], strips_m[order])
-        why += ["an earlier strip of unknown length was lost"] * np.isnan(chainage_m[order]).any().item()
+        why += ["an earlier strip of unknown length was lost"] * np.isnan(
+            chainage_m[order]
+        ).any().item()
         method = "B-scans are placed end to end, by their widths."
     else:
         chainage_m[order] = numbers[order] * (settings.metres_per_frame or 0)
@@ -86,7 +92,9 @@ def place_frames(
         first = min(breaks, key=numbers.__getitem__)
         chainage_m[numbers >= numbers[first]] = np.nan
         why.append(breaks[first])
-    return Places(numbers, settings.start_m + sign * chainage_m, sign * lengths_m, method, count, why)
+    return Places(
+        numbers, settings.start_m + sign * chainage_m, sign * lengths_m, method, count, why
+    )
 
 
 def _by_log(
@@ -161,7 +169,9 @@ def _stuck(
         advance_m = np.median(moved_m[recent] / steps[recent].clip(1)) if len(recent) else np.nan
         later = rows[last + 1 : last + 4]
         due_m = advance_m * (count.numbers[later] - count.numbers[rows[first]])
-        caught_up = later[np.abs(np.abs(metres[later] - metres[rows[first]]) - due_m) < length_m / 3]
+        caught_up = later[
+            np.abs(np.abs(metres[later] - metres[rows[first]]) - due_m) < length_m / 3
+        ]
         # It may have stuck at any time since the row before.
         trusted = log_keys[max(np.searchsorted(log_keys, keys[rows[first]], "right") - 2, 0)]
         stuck |= (keys > trusted) & (keys < (keys[caught_up[0]] if len(caught_up) else np.inf))

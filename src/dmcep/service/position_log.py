@@ -132,8 +132,3 @@ def _with_gaps(
         f"The log has no usable reading at {named(missing[unsure][0], timed)}. Frames there, and "
         "in any later such stretch, have no chainage."
     ]
-
-
-def read_position_log(path: Path) -> tuple[str, list[tuple[float, float]]]:
-    log = load_position_log(path)
-    return log.kind, [(key, metres) for key, metres in log.rows.tolist()]

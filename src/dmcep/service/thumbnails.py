@@ -13,8 +13,9 @@ _LEAST_DETAIL, _COPY_LEVELS = 1.0, 3
 
 
 def thumbnail(image: np.ndarray) -> bytes:
-    sampled = cv2.resize(image, (_SIDE * _SAMPLES,) * 2, interpolation=cv2.INTER_NEAREST)
-    gray = np.atleast_3d(eight_bit(sampled))[..., min(1, sampled.ndim - 2)]
+    rows, columns = (np.arange(_SIDE * _SAMPLES) * x // (_SIDE * _SAMPLES) for x in image.shape[:2])
+    sampled = eight_bit(image.take(rows, 0).take(columns, 1))
+    gray = sampled[..., min(1, sampled.shape[2] - 1)]
     return cv2.resize(gray, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).tobytes()
 
 

@@ -84,7 +84,9 @@ def _alarms(places: Places, log: PositionLog | None) -> list[dict[str, Any]]:
     alarms = []
     if (unplaced := int(np.isnan(places.chainage_m).sum())) and places.why_unplaced:
         why = ", or ".join(places.why_unplaced)
-        alarms.append({"kind": "position", "message": f"{unplaced} frames have no chainage: {why}."})
+        alarms.append(
+            {"kind": "position", "message": f"{unplaced} frames have no chainage: {why}."}
+        )
     if log and (log.doubts or log.set_aside):
         counts = ", ".join(f"{cause} ({count})" for cause, count in log.set_aside.items())
         sentences = [f"Rows set aside: {counts}."] * bool(counts) + log.doubts

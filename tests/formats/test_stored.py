@@ -72,7 +72,8 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
         ledger = Ledger(store, live=False)
         entry = ledger.admit(Offer("000004", None, None, lambda: ("new", "new"), None))
         ledger.record(
-            entry, Outcome("000004", None, "inspected", "", "new", width_px=640, sightings=(sighting,))
+            entry,
+            Outcome("000004", None, "inspected", "", "new", width_px=640, sightings=(sighting,)),
         )
         store.commit()
     assert account(run)["findings"][-1]["chainage_m"] == pytest.approx(12_003.145)

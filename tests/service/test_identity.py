@@ -8,9 +8,9 @@ import time
 from collections import Counter
 
 import pytest
-from tests.service.trips import EPOCH_S, START_M, Trip, detect
 
 from dmcep import DmcepError
+from tests.service.trips import EPOCH_S, START_M, Trip, detect
 
 BOTH = "image", "depth"
 
@@ -158,7 +158,9 @@ def test_buffers_that_repeat_are_not_inspected(trip, period):
     [
         lambda n: 1000 * EPOCH_S + 40 * n + n % 3,
         lambda n: f"{EPOCH_S + n / 25:.3f}",
-        lambda n: time.strftime("%Y%m%d_%H%M%S", time.gmtime(EPOCH_S + 59 + n // 10)) + f"_{n % 10}00",
+        lambda n: (
+            time.strftime("%Y%m%d_%H%M%S", time.gmtime(EPOCH_S + 59 + n // 10)) + f"_{n % 10}00"
+        ),
         lambda n: f"{10 * n:04d}_cam1",
     ],
 )

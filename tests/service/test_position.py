@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from tests.service.trips import EPOCH_S, START_M, Trip
 
 from dmcep.service.counting import Frames
 from dmcep.service.findings import Sightings, findings
 from dmcep.service.position import place_frames
 from dmcep.service.position_log import PositionLog
 from dmcep.service.settings import PositionSettings
+from tests.service.trips import EPOCH_S, START_M, Trip
 
 NAN = float("nan")
 BY_FRAME = "frame,chainage_m"
@@ -93,7 +93,9 @@ def test_an_odometer_that_sticks_places_nothing_from_there_on(trip, readings, pl
 
 
 def test_an_odometer_that_catches_up_places_frames_again(trip):
-    trip.fill(range(30)).write_log(BY_FRAME, logged(8 if 8 < n < 14 else n for n in range(30))).run()
+    trip.fill(range(30)).write_log(
+        BY_FRAME, logged(8 if 8 < n < 14 else n for n in range(30))
+    ).run()
     assert {*range(7), *range(16, 30)} <= set(trip.placed)
 
 

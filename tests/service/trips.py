@@ -104,7 +104,12 @@ class Trip:
                     left[0] = None if left[0] is None else left[0] - 1
                     super().record(*record)
 
-            serve(source, inspect, Killed(Ledger(store, source.live), self.settings, follow), self.stop)
+            serve(
+                source,
+                inspect,
+                Killed(Ledger(store, source.live), self.settings, follow),
+                self.stop,
+            )
             if kill is not None and left[0] < 0:
                 saved.backup(store.db)
         return self.read()
@@ -119,7 +124,9 @@ class Trip:
         self.fates = [row["fate"] for row in self.frames]
         self.gaps = track.gaps([None if fate == "inspected" else fate for fate in self.fates])
         self.spans = [(gap["from_m"], gap["to_m"]) for gap in self.gaps]
-        places = zip(self.frames, (track.places.chainage_m - START_M).round(2).tolist(), strict=True)
+        places = zip(
+            self.frames, (track.places.chainage_m - START_M).round(2).tolist(), strict=True
+        )
         self.found = [(seen[row["id"]], at) for row, at in places if row["id"] in seen]
         self.placed = sorted(metre for metre, at in self.found if at == at)
         assert all(abs(at - metre) < 0.1 for metre, at in self.found if at == at), self.found

@@ -1,4 +1,4 @@
-"""Each trip also asserts that no defect is placed wrongly, and none is unplaced without an alarm."""
+"""Each trip also asserts that no defect is placed wrongly, or unplaced without an alarm."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The service with a detector that reads the truth from the pixels, so that a trip takes no time."""
+"""The service with a detector that reads the truth from the pixels, so that trips are quick."""
 
 import json
 import os

@@ -109,11 +109,12 @@ def switch(
 ) -> None:
     """Self-test a bundle, and only then make it the current one."""
     from dmcep.core.config import load_settings
+    from dmcep.core.recipes import find_recipe
     from dmcep.runtime.backends.tensorrt.build import BuildSettings
     from dmcep.workflows import switching
 
     if back == bool(bundle):
         raise DmcepError("Give either a bundle or --back.")
-    settings = load_settings(BuildSettings, config) if config else None
+    settings = load_settings(BuildSettings, find_recipe("export", config)) if config else None
     home, name = switching.switch(models, bundle, backend, settings)
     print(f"{home} passed its self-test on {name}, and is now current. Restart the service.")

@@ -18,11 +18,15 @@ from dmcep.core.images import (
     DEPTH_SUFFIXES,
     files_by_stem,
     in_number_order,
+    has_depth_page,
     names_in,
+    read_pair,
     read_pixels,
     unmarked,
 )
+from dmcep.core.progress import log
 from dmcep.core.spec import Stream
+from dmcep.data.partners import passed_over, unread_type
 from dmcep.data.sample import partner_folder
 from dmcep.runtime.pipeline import Pair
 from dmcep.service.frames import MissedError, Offer, Stamps
@@ -37,7 +41,7 @@ _SETTLE_S = 0.3
 """A file of its full length may still be filling, if its writer reserved the space first."""
 _MOST_WAITING = 10_000
 _STAMPED_BYTES = 4096
-_CAMERA_CHECK_FILES = 16
+_CAMERA_CHECK_FILES, _SAMPLES = 16, 8
 Arrival = tuple[Stream, str]
 
 
@@ -53,8 +57,10 @@ class FolderSource:
             root / "images" if (root / "images").is_dir() or "images" not in root.parts else root
         )
         self.folders: dict[Stream, Path] = {"image": images}
-        if with_depth:
-            self.folders["depth"] = partner_folder(images, "depth") or root / "depth"
+        depth = partner_folder(images, "depth") or root / "depth"
+        self.two_pages = with_depth and not names_in(depth) and _has_two_pages(images)
+        if with_depth and not self.two_pages:
+            self.folders["depth"] = depth
         for folder in self.folders.values():
             if not folder.is_dir():
                 raise DmcepError(f"{folder} is not a folder. A source holds images/ and depth/.")
@@ -63,16 +69,28 @@ class FolderSource:
         for folder in () if follow else self.folders.values():
             files_by_stem(folder, _SUFFIXES)  # Two files of one stem are refused.
         self._check_one_camera(names_in(images), live=False)
+        if unread := [path for path in passed_over(images) if not _is_frame(path.name)]:
+            log.warning("Files passed over: %d. %s", len(unread), unread_type(unread[0]))
+
+    def samples(self) -> Iterator[Pair]:
+        """Some frames from all over the folder, to learn from what the sensor's values mean."""
+        slots = list(self._present())
+        for slot in slots[:: -(-len(slots) // _SAMPLES) or 1]:
+            with suppress(MissedError):
+                yield self._offer(slot).load()
 
     def __iter__(self) -> Iterator[Offer | None]:
         return self._followed() if self.follow else self.listed()
 
     def listed(self) -> Iterator[Offer]:
+        return map(self._offer, self._present())
+
+    def _present(self) -> Iterator[Slot[str]]:
         pairer = self._pairer()
         for stream, name in self._scan():
             pairer.add(stream, self._key(name), name, 0, again=True)
-            yield from map(self._offer, pairer.due(0))
-        yield from map(self._offer, pairer.due(math.inf))
+            yield from pairer.due(0)
+        yield from pairer.due(math.inf)
 
     def _followed(self) -> Iterator[Offer | None]:
         from inotify_simple import INotify, flags
@@ -160,7 +178,7 @@ class FolderSource:
             None if isinstance(slot.key, str) else slot.key,
             partial(self._load, paths),
             partial(_stamps, paths),
-            partial(self._read, "image", first),
+            lambda: self._read({"image": first})[0],
             _written_s(first),
             depth_name,
         )
@@ -168,20 +186,19 @@ class FolderSource:
     def _load(self, paths: dict[Stream, Path]) -> Pair:
         for stream in self.folders.keys() - paths.keys():
             raise MissedError("unpaired", f"its partner is not in {self.folders[stream]}")
-        image, *depth = (self._read(stream, paths[stream]) for stream in self.folders)
-        return image, depth[0] if depth else None
+        return self._read(paths | {"depth": paths["image"]} if self.two_pages else paths)
 
-    def _read(self, stream: Stream, path: Path) -> np.ndarray:
+    def _read(self, paths: dict[Stream, Path]) -> Pair:
         give_up_at = time.monotonic() + 2 * self.settings.patience_s
         while True:
             try:
-                age_s = abs(time.time() - path.stat().st_mtime) if self.follow else math.inf
-                if time.monotonic() > give_up_at:
+                age_s = min(abs(time.time() - x.stat().st_mtime) for x in paths.values())
+                if not self.follow or time.monotonic() > give_up_at:
                     age_s = math.inf
                 if age_s > _SETTLE_S:
-                    return self._decode(stream, path)
-            except FileNotFoundError:
-                raise MissedError("dropped", f"{path} was deleted before its turn") from None
+                    return self._decode_pair(paths)
+            except FileNotFoundError as error:
+                raise MissedError("dropped", f"{error.filename} was deleted before its turn") from None
             except (DmcepError, OSError) as error:
                 if (
                     not self.follow
@@ -191,9 +208,15 @@ class FolderSource:
                     raise MissedError("unreadable", str(error)) from error
             time.sleep(_TICK_S / 4)
 
+    def _decode_pair(self, paths: dict[Stream, Path]) -> Pair:
+        if "depth" in paths and not any(x.suffix.lower() == ".raw" for x in paths.values()):
+            return read_pair(paths["image"], paths["depth"])
+        pixels = {stream: self._decode(stream, path) for stream, path in paths.items()}
+        return pixels["image"], pixels.get("depth")
+
     def _decode(self, stream: Stream, path: Path) -> np.ndarray:
         if path.suffix.lower() != ".raw":
-            return read_pixels(path)
+            return read_pixels(path, stream)
         if not self.settings.raw_size:
             raise DmcepError(f"{path} states no size. Set `source.raw_size` in the --config file.")
         width, height = self.settings.raw_size
@@ -205,6 +228,12 @@ class FolderSource:
 
 def _is_frame(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES) and not name.startswith(".")
+
+
+def _has_two_pages(folder: Path) -> bool:
+    """Whether its frames are TIFFs that hold their own depth."""
+    first = min(filter(_is_frame, names_in(folder)), default=None)
+    return first is not None and has_depth_page(folder / first)
 
 
 def _is_link(path: Path) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from dmcep.core.config import check_range, load_settings
 from dmcep.core.instrument import PACKAGED
+from dmcep.core.spec import Sensor
 from dmcep.data.synth.track import NAMES
 
 NO_ADVANCE = "the position needs `metres_per_frame` or a `log`. Add one."
@@ -27,6 +28,8 @@ class SourceSettings:
     depth_shift_px: tuple[int, int] = (0, 0)
     """Moves depth right and down, in the image's pixels, to bring it into register."""
     depth_video: str | None = None
+    sensor: Sensor | None = None
+    """What the camera's values mean, if it is not the one that the model was trained on."""
     options: dict[str, Any] = field(default_factory=dict)
     """Keyword arguments for a camera class."""
 

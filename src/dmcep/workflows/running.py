@@ -12,6 +12,10 @@ from typing import Any
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import one_opencv_thread
 from dmcep.core.progress import log
+from dmcep.core.sensor import SensorSurvey
+from dmcep.core.spec import InputSpec, Sensor
+from dmcep.service.folder_source import FolderSource
+from dmcep.service.frames import Source
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of
 from dmcep.service.account import overruled_frames
@@ -51,10 +55,12 @@ def run_service(
             opened.folder, backend, threads, instrument=settings.instrument, throughput=True
         )
     frames = open_source(source, detector.spec.depth is not None, follow, settings.source)
+    detector.spec = _with_sensor(detector.spec, frames, follow, settings.source.sensor)
     facts: dict[str, Any] = {
         "source": str(Path(source).resolve()) if Path(source).exists() else source,
         "bundle": opened.digest,
         "backend": detector.backend.name,
+        "variant": detector.backend.variant,
         "device": device_of(detector.backend.name),
         "settings": json.dumps(asdict(settings), default=str),
         "model": json.dumps(
@@ -65,7 +71,7 @@ def run_service(
             }
         ),
     }
-    log.info("Inspecting %s on %s", source, detector.backend.name)
+    log.info("Inspecting %s on %s", source, detector.backend.label)
     evidence = Evidence(out, settings.disk_floor_mb)
     with (
         _locked(out),
@@ -77,6 +83,12 @@ def run_service(
         _begin(store, facts, out)
         recorder = Recorder(Ledger(store, frames.live), settings, growing)
         serve(frames, Inspector(detector, evidence, settings), recorder, stop or threading.Event())
+
+
+def _with_sensor(spec: InputSpec, frames: Source, follow: bool, stated: Sensor | None) -> InputSpec:
+    if isinstance(frames, FolderSource) and not follow and not spec.instrument:
+        return SensorSurvey(frames.samples(), stated).applied_to(spec)
+    return spec.with_sensor(stated)
 
 
 def _begin(store: Store, facts: dict[str, Any], out: Path) -> None:

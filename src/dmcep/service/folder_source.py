@@ -17,8 +17,8 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.images import (
     DEPTH_SUFFIXES,
     files_by_stem,
-    in_number_order,
     has_depth_page,
+    in_number_order,
     names_in,
     read_pair,
     read_pixels,
@@ -198,7 +198,9 @@ class FolderSource:
                 if age_s > _SETTLE_S:
                     return self._decode_pair(paths)
             except FileNotFoundError as error:
-                raise MissedError("dropped", f"{error.filename} was deleted before its turn") from None
+                raise MissedError(
+                    "dropped", f"{error.filename} was deleted before its turn"
+                ) from None
             except (DmcepError, OSError) as error:
                 if (
                     not self.follow

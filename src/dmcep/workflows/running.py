@@ -14,12 +14,12 @@ from dmcep.core.parallel import one_opencv_thread
 from dmcep.core.progress import log
 from dmcep.core.sensor import SensorSurvey
 from dmcep.core.spec import InputSpec, Sensor
-from dmcep.service.folder_source import FolderSource
-from dmcep.service.frames import Source
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of
 from dmcep.service.account import overruled_frames
 from dmcep.service.evidence import FOLDER, Evidence
+from dmcep.service.folder_source import FolderSource
+from dmcep.service.frames import Source
 from dmcep.service.inspection import Inspector
 from dmcep.service.ledger import Ledger
 from dmcep.service.loop import serve

@@ -13,6 +13,7 @@ import numpy as np
 
 from dmcep import Shot
 from dmcep.service.camera_source import CameraSource
+from dmcep.service.evidence import Evidence
 from dmcep.service.folder_source import FolderSource
 from dmcep.service.frames import MissedError, Outcome, Sighting
 from dmcep.service.ledger import Ledger
@@ -104,12 +105,8 @@ class Trip:
                     left[0] = None if left[0] is None else left[0] - 1
                     super().record(*record)
 
-            serve(
-                source,
-                inspect,
-                Killed(Ledger(store, source.live), self.settings, follow),
-                self.stop,
-            )
+            ledger, evidence = Ledger(store, source.live), Evidence(self.out, 0)
+            serve(source, inspect, Killed(ledger, evidence, self.settings, follow), self.stop)
             if kill is not None and left[0] < 0:
                 saved.backup(store.db)
         return self.read()

@@ -71,7 +71,7 @@ def report(
     check_target(page := run / "report.html", ".html")
     figures = account(run, load_run_settings(config).position if config else None)
     if csv:
-        write_atomic(csv, writing.findings_csv(figures))
+        write_atomic(csv, writing.findings_csv(figures, run))
     save_json(json, figures)
     write_atomic(page, writing.run_html(run, figures).encode())
     print(

@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from dmcep.service.frames import Shot
-from dmcep.service.registration import measure_offset
+from dmcep.service.registration import edge_agreement
 
 _COMPARED = 9
 """Frames of each stream. The delays may differ by up to half as many."""
 _FIRST_RETRY_S, _LAST_RETRY_S = 1.0, 30.0
+_CLEAR_LEAD = 1.15
+"""Sleepers repeat, so other frames agree in part."""
 Timed = tuple[Shot | None, float]
 
 
@@ -50,16 +52,16 @@ def _earlier(timed: Timed, delay_s: float) -> Timed:
 def _delay(images: Sequence[Shot], depths: Sequence[Shot]) -> tuple[float, bool]:
     """Depth's delay, and whether it is sure. Times give it only up to whole frames.
 
-    The pictures settle the rest: on a moving car, an image's edges agree with one depth alone.
+    The pictures settle the rest: on a moving car, an image's edges agree best with its own depth.
     """
     apart_s = np.subtract.outer([x.time_s or 0 for x in depths], [x.time_s or 0 for x in images])
     middle = len(images) // 2
     image = images[middle].pixels
-    agreeing = [
-        index
-        for index, depth in enumerate(depths)
-        if image is not None and depth.pixels is not None and measure_offset(image, depth.pixels)
+    scores = [
+        0 if image is None or depth.pixels is None else edge_agreement(image, depth.pixels)
+        for depth in depths
     ]
-    sure = len(agreeing) == 1
-    partner = agreeing[0] if sure else int(np.abs(apart_s[:, middle]).argmin())
+    second, best = sorted(scores)[-2:]
+    sure = best > _CLEAR_LEAD * second
+    partner = int(np.argmax(scores) if sure else np.abs(apart_s[:, middle]).argmin())
     return float(np.median(np.diagonal(apart_s, middle - partner))), sure

@@ -9,6 +9,7 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.progress import log
 from dmcep.jetson.board import this_board
 from dmcep.jetson.telemetry import read_telemetry
+from dmcep.service.evidence import Evidence
 from dmcep.service.frames import Outcome
 from dmcep.service.ledger import Entry, Ledger
 from dmcep.service.log_copy import LogCopier
@@ -21,9 +22,12 @@ _MOST_FAILURES = 20
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, settings: RunSettings, growing: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, evidence: Evidence, settings: RunSettings, growing: bool
+    ) -> None:
         """With `growing`, the position log is still being written."""
         self.ledger, self.store, self.settings = ledger, ledger.store, settings
+        self.evidence = evidence
         path = settings.position.log
         self._positions = LogCopier(self.store, Path(path), growing) if path else None
         self._committed = self._sampled = self._logged = self._last_frame = time.monotonic()
@@ -63,8 +67,7 @@ class Recorder:
 
     def commit_if_due(self) -> None:
         if time.monotonic() - self._committed > _COMMIT_S:
-            self.store.commit()
-            self._committed = time.monotonic()
+            self._commit()
             notify_systemd("WATCHDOG=1")
 
     def close(self, error: str | None) -> None:
@@ -73,7 +76,12 @@ class Recorder:
         self._sample(time.monotonic())
         self._copy_positions()
         self.store.end_session()
+        self._commit()
+
+    def _commit(self) -> None:
+        self.evidence.sync()  # A record must not outlast the pictures that it names.
         self.store.commit()
+        self._committed = time.monotonic()
 
     def _alarm(self, kind: str, message: str) -> None:
         if kind not in self._raised and kind != "stopped":

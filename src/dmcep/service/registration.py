@@ -19,13 +19,8 @@ def measure_offset(image: np.ndarray, depth: np.ndarray) -> tuple[float, float] 
     A steep wall is a dark line from above. Unlike an edge in brightness, that line stays in its
     place whichever side the light comes from.
     """
-    scale = min(_LONG_SIDE / max(image.shape[:2]), 1)
-    size = round(image.shape[1] * scale), round(image.shape[0] * scale)
-    gray = np.atleast_3d(by_area(eight_bit(image), size))[..., :3].mean(2, dtype=np.float32)
-    reach = max(round(_REACH * max(size)), 3)
-    lines = _detail(np.log1p(gray).astype(np.float32))[reach:-reach, reach:-reach]
-    walls = _detail(_flatness(resize_depth(depth, size)))
-    match = cv2.matchTemplate(walls, lines, cv2.TM_CCOEFF_NORMED)
+    match, scale = _correlations(image, depth)
+    reach = len(match) // 2
     _, best, _, (x, y) = cv2.minMaxLoc(match)
     if best < _LEAST_CORRELATION or not 0 < min(x, y) <= max(x, y) < 2 * reach:
         return None
@@ -33,11 +28,28 @@ def measure_offset(image: np.ndarray, depth: np.ndarray) -> tuple[float, float] 
     return (x - reach + across) / scale, (y - reach + down) / scale
 
 
+def edge_agreement(image: np.ndarray, depth: np.ndarray) -> float:
+    """How well the edges agree at the best offset, or 0 if they do not."""
+    best = float(_correlations(image, depth)[0].max())
+    return best if best >= _LEAST_CORRELATION else 0
+
+
 def shifted(depth: np.ndarray, shift_px: tuple[int, int], image_width: int) -> np.ndarray:
     """`depth` moved by whole pixels. What comes into view is holes."""
     right, down = (round(each * depth.shape[1] / image_width) for each in shift_px)
     matrix = np.array([[1, 0, right], [0, 1, down]], float)
     return cv2.warpAffine(depth, matrix, depth.shape[1::-1], flags=cv2.INTER_NEAREST)
+
+
+def _correlations(image: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, float]:
+    """At each offset, and the scale at which they were taken."""
+    scale = min(_LONG_SIDE / max(image.shape[:2]), 1)
+    size = round(image.shape[1] * scale), round(image.shape[0] * scale)
+    gray = np.atleast_3d(by_area(eight_bit(image), size))[..., :3].mean(2, dtype=np.float32)
+    reach = max(round(_REACH * max(size)), 3)
+    lines = _detail(np.log1p(gray).astype(np.float32))[reach:-reach, reach:-reach]
+    walls = _detail(_flatness(resize_depth(depth, size)))
+    return cv2.matchTemplate(walls, lines, cv2.TM_CCOEFF_NORMED), scale
 
 
 def _flatness(depth: np.ndarray) -> np.ndarray:

@@ -60,12 +60,12 @@ def run_service(
         "source": str(Path(source).resolve()) if Path(source).exists() else source,
         "bundle": opened.digest,
         "backend": detector.backend.name,
-        "variant": detector.backend.variant,
         "device": device_of(detector.backend.name),
         "settings": json.dumps(asdict(settings), default=str),
         "model": json.dumps(
             {
                 "names": opened.manifest.names,
+                "variant": detector.backend.variant,
                 "sound": settings.sound,
                 "normal": asdict(opened.manifest).get("normal"),
             }
@@ -81,8 +81,9 @@ def run_service(
     ):
         _check_same_line(store, facts, out)
         _begin(store, facts, out)
-        recorder = Recorder(Ledger(store, frames.live), settings, growing)
-        serve(frames, Inspector(detector, evidence, settings), recorder, stop or threading.Event())
+        recorder = Recorder(Ledger(store, frames.live), evidence, settings, growing)
+        inspector = Inspector(detector, evidence, settings, opened.manifest.normal)
+        serve(frames, inspector, recorder, stop or threading.Event())
 
 
 def _with_sensor(spec: InputSpec, frames: Source, follow: bool, stated: Sensor | None) -> InputSpec:

@@ -47,9 +47,10 @@ def main(
             passed = 0
             for number in range(trials):
                 with load() if number % 2 else nullcontext():
-                    verdicts = Gate(tried, dataset, baseline, settings).check()
-                passed += all(each.passed for each in verdicts)
-                print(label, *(each.detail.split("(")[1].split(";")[0] for each in verdicts[-3:]))
+                    result = Gate(tried, dataset, baseline, settings).check()
+                passed += result.passed
+                timed = result.checks[-3:]
+                print(label, *(each.detail.split("(")[1].split(";")[0] for each in timed))
             print(f"{label}: passed {passed} of {trials}", flush=True)
 
 

@@ -139,7 +139,7 @@ def test_recall_at_the_threshold_is_guarded_though_map_holds():
     comparison = compare(scored(detections, labels), scored(faint, labels))
     assert comparison.map50_95.points == 0
     assert (comparison.confident, comparison.confident_lost) == (400, 40)
-    assert Budget().breach(comparison, {}) == "a loses 0.0 of AP, 20.0 of recall"
+    assert Budget().breach(comparison, {}).startswith("is worse in recall of a: 100.00 to 80.00")
 
 
 def test_a_small_class_never_reads_as_held():

@@ -30,6 +30,12 @@ def test_the_missed_objects_and_confusions_agree_with_recall(figures):
     assert sum(first["pr_curves"]["strip_miss"]) / 101 == pytest.approx(scores["map50"], abs=1e-3)
 
 
+def test_a_model_that_loses_a_class_is_called_worse(figures):
+    against = figures["models"][1]["against_first"]
+    failed = [each["name"] for each in against["checks"] if each["status"] == "failed"]
+    assert (against["worse"], failed) == (True, ["recall of strip_miss", "mean recall"])
+
+
 def test_every_figure_is_there(figures):
     for model in figures["models"]:
         assert model["top_speed_kmh"] == pytest.approx(1.8 * model["from_files_fps"])

@@ -1,27 +1,23 @@
 """A gate's baseline file: the limits, and one record for each device and backend."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from dmcep.benchmarks.evaluate import Scores
+from dmcep.benchmarks.recorded import GraphRecord
 from dmcep.core.config import check_range, parse, read_json
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import write_json
+from dmcep.eval.worse import AccuracyLimits
 
-FORMAT = 2
+FORMAT = 3
 ANY_DEVICE = "any"
 """The device of a record that holds no speed."""
 
 
 @dataclass(frozen=True)
-class Limits:
-    map50_95: float = 1.0
-    """Points that may be lost, like the next three."""
-    map50: float = 1.0
-    class_ap: float = 3.0
-    class_recall: float = 2.0
+class Limits(AccuracyLimits):
     cost: float = 5.0
     """Percent by which counted work or the graph's size may grow, like the next two."""
     latency: float = 7.0
@@ -48,20 +44,23 @@ class Speed:
     p99: float
 
 
-@dataclass(frozen=True)
-class Record:
+@dataclass(frozen=True, kw_only=True)
+class Record(GraphRecord):
+    """Its own figures are those of the graph that `backend` runs."""
+
     device: str
-    backend: str
     split: str
     data: str
     """The hash of the split's files."""
-    overall: Scores
-    classes: dict[str, Scores]
     gflops: float
-    size_mb: float
     speed: Speed | None
     versions: dict[str, str]
     reference: Reference = Reference()
+    graph: str = ""
+    """That graph's key in the manifest. Formats 1 and 2 do not state it."""
+    other_graphs: dict[str, GraphRecord] = field(default_factory=dict)
+    not_judged: dict[str, str] = field(default_factory=dict)
+    """The classes and graphs that could not be recorded, and why."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,11 @@ class Baseline:
         return replace(self, format=FORMAT, records=(*others, new))
 
     def write(self, path: Path) -> None:
-        write_json(path, asdict(self))
+        # Records of formats 1 and 2 are written back as they were.
+        stated = asdict(
+            self, dict_factory=lambda items: {k: v for k, v in items if v not in ({}, "")}
+        )
+        write_json(path, stated)
 
 
 def read_baseline(path: Path) -> Baseline:

@@ -6,7 +6,7 @@ from typing import Any
 
 from dmcep.benchmarks import sections
 from dmcep.benchmarks.sections import Contender
-from dmcep.benchmarks.tables import bench_table, class_table
+from dmcep.benchmarks.tables import backend_label, bench_table, bench_verdicts, class_table
 from dmcep.core.config import read_json
 from dmcep.core.errors import DmcepError
 from dmcep.core.page import html_table, page, paragraphs
@@ -47,6 +47,7 @@ def bench_html(results: Sequence[dict[str, Any]], max_drop: float) -> str:
 def _device(result: dict[str, Any]) -> Iterator[str]:
     models = {_label(model): model for model in result["models"]}
     yield html_table(bench_table(result))
+    yield paragraphs(*bench_verdicts(result))
     yield paragraphs(", ".join(f"{name} {each}" for name, each in result["versions"].items()))
     profiles = {name: model["profile"] for name, model in models.items() if model["profile"]}
     yield sections.modules_section("Time by module, under the profiler", profiles)
@@ -60,4 +61,4 @@ def _device(result: dict[str, Any]) -> Iterator[str]:
 
 
 def _label(model: dict[str, Any]) -> str:
-    return f"{model['model']} on {model['backend']}"
+    return f"{model['model']} on {backend_label(model)}"

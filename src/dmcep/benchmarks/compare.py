@@ -1,61 +1,45 @@
-"""What one model loses against another on the same frames, and how sure that is."""
+"""Measures what one model loses against another, by a paired bootstrap over frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from dmcep.benchmarks.evaluate import Evaluation
 from dmcep.core.boxes import pairwise_iou
+from dmcep.eval.losses import ClassDrop, Comparison, Drop, Losses
 
 OVERALL = ("map50_95", "map50", "precision", "recall")
 _RESAMPLES = 200
 _CONFIDENT = 0.5
-
-
-@dataclass(frozen=True)
-class Drop:
-    """A loss in points, with its standard error by a paired bootstrap over frames."""
-
-    points: float
-    error: float
-    interval95: tuple[float, float]
-
-    def exceeds(self, bound: float, among: int = 1) -> bool:
-        """Over `bound`, and too large to be chance at 5%, when it is one of `among` tests."""
-        return self.points > max(bound, NormalDist().inv_cdf(1 - 0.05 / among) * self.error)
-
-
-@dataclass(frozen=True)
-class ClassDrop:
-    objects: int
-    ap: Drop
-    recall: Drop
-
-
-@dataclass(frozen=True)
-class Comparison:
-    map50_95: Drop
-    classes: dict[str, ClassDrop]
-    confident: int
-    """The original's detections that score at least 0.5."""
-    confident_lost: int
-    """Those that the other model does not report. This needs no labels."""
+_LEAST_WORKLOAD = 20
+"""False alarms count against at least so many objects, or one would be a flood in a rare class."""
 
 
 def compare(original: Evaluation, result: Evaluation) -> Comparison:
-    repeats = _resampled(len(original.detections), np.random.default_rng(0))
-    present = _present(original)
-    lost = 100 * (_table(original, present, repeats) - _table(result, present, repeats))
-    ap, _, _, recall = lost
+    confident, lost = _confident_lost(original, result)
+    return Comparison(**vars(losses(original, result)), confident=confident, confident_lost=lost)
+
+
+def losses(original: Evaluation, result: Evaluation) -> Losses:
+    """This needs only the two models' matches and thresholds."""
+    repeats = _resampled(len(original.matches[0].objects), np.random.default_rng(0))
+    present, objects = _present(original), _objects(original)
+    tables = 100 * np.array([_table(each, present, repeats) for each in (original, result)])
+    ap, ap50, _, recall = tables.swapaxes(0, 1)
+    alarms = np.array([_false_alarms(each) for each in (original, result)]) @ repeats.T
+    added = [_added(alarms[:, index], count) for index, count in enumerate(objects)]
     classes = {
         original.names[index]: ClassDrop(
-            int(original.matches[index].objects.sum()), _drop(ap[row]), _drop(recall[row])
+            objects[index], *(_drop(x[:, row], objects[index]) for x in (ap, recall)), added[index]
         )
         for row, index in enumerate(present)
     }
-    return Comparison(_drop(_over_classes(ap)), classes, *_confident_lost(original, result))
+    return Losses(
+        *(_drop(_over_classes(each), sum(objects)) for each in (ap, ap50, recall)),
+        _added(alarms.sum(1), sum(objects)),
+        classes,
+        {name: x for name, x in zip(original.names, added, strict=True) if name not in classes},
+    )
 
 
 def compare_runs(first: Sequence[Evaluation], second: Sequence[Evaluation]) -> dict[str, Drop]:
@@ -67,7 +51,8 @@ def compare_runs(first: Sequence[Evaluation], second: Sequence[Evaluation]) -> d
         tables = np.array([_over_classes(_table(each, present, repeats)) for each in runs])
         return (tables * _resampled(len(runs), rng).T[:, None]).mean(0)
 
-    return dict(zip(OVERALL, map(_drop, 100 * (mean(first) - mean(second))), strict=True))
+    both, objects = 100 * np.stack([mean(first), mean(second)], 1), sum(_objects(first[0]))
+    return {name: _drop(each, objects) for name, each in zip(OVERALL, both, strict=True)}
 
 
 def _resampled(count: int, rng: np.random.Generator) -> np.ndarray:
@@ -79,6 +64,16 @@ def _resampled(count: int, rng: np.random.Generator) -> np.ndarray:
 
 def _present(evaluation: Evaluation) -> list[int]:
     return [index for index, each in enumerate(evaluation.matches) if each.objects.any()]
+
+
+def _objects(evaluation: Evaluation) -> list[int]:
+    return [int(each.objects.sum()) for each in evaluation.matches]
+
+
+def _false_alarms(evaluation: Evaluation) -> list[np.ndarray]:
+    """Classes x frames."""
+    pairs = zip(evaluation.matches, evaluation.thresholds, strict=True)
+    return [each.reported_per_frame(at) - each.found_per_frame(at) for each, at in pairs]
 
 
 def _over_classes(table: np.ndarray) -> np.ndarray:
@@ -98,9 +93,21 @@ def _table(evaluation: Evaluation, classes: list[int], repeats: np.ndarray) -> n
     return table
 
 
-def _drop(samples: np.ndarray) -> Drop:
-    low, high = np.nanpercentile(samples[1:], (2.5, 97.5)).tolist()
-    return Drop(float(samples[0]), float(np.nanstd(samples[1:])), (low, high))
+def _added(counts: np.ndarray, objects: int) -> Drop:
+    """False alarms, as a share of all that the crew had to look at before."""
+    workload = max(objects + counts[0, 0], _LEAST_WORKLOAD)
+    return _drop(counts, workload, -100 / workload)
+
+
+def _drop(figures: np.ndarray, objects: int, points_each: float = 1) -> Drop:
+    """From the two models' figures in each resample."""
+    lost = (figures[0] - figures[1]) * points_each + 0.0  # The sum turns -0.0 into 0.0.
+    low, high = np.nanpercentile(lost[1:], (2.5, 97.5))
+    # Frames that all agree give the bootstrap no spread. This is Agresti and Min's interval for
+    # paired proportions in that case, and no interval is narrower.
+    least = 196 / (objects + 2)
+    interval = float(min(low, lost[0] - least)), float(max(high, lost[0] + least))
+    return Drop(float(lost[0]), float(np.nanstd(lost[1:])), interval, *figures[:, 0].tolist())
 
 
 def _confident_lost(original: Evaluation, result: Evaluation) -> tuple[int, int]:

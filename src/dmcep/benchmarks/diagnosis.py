@@ -9,7 +9,7 @@ import numpy as np
 from dmcep.benchmarks.evaluate import Evaluation
 from dmcep.core.boxes import pairwise_iou
 from dmcep.core.pictures import close_ups
-from dmcep.data.labels import read_labels
+from dmcep.core.preprocess import decoded
 from dmcep.data.sample import Sample
 from dmcep.runtime.pipeline import Pipeline
 
@@ -43,14 +43,16 @@ def missed_objects(
 ) -> list[dict[str, Any]]:
     """Every labelled object that `original` reports and `result` does not. The first have JPEGs."""
     missed: list[dict[str, Any]] = []
+    scan = detector.spec.instrument is not None
     for frame, (sample, labels) in enumerate(zip(samples, result.labels, strict=True)):
         before, after = (_answers(each, frame)[0] for each in (original, result))
         for index in np.flatnonzero(
             (before == labels.classes) & (after != labels.classes)
         ).tolist():
-            box, pictures = read_labels(sample.label, result.names).boxes[index], []
+            box, pictures = sample.labels(result.names).boxes[index], []
             if len(missed) < MOST_PICTURED:
-                pictures = close_ups(*sample.read(detector.spec.depth is not None), box)
+                pair = sample.read(detector.spec.depth is not None)
+                pictures = close_ups(*(pair if scan else decoded(detector.spec, *pair)), box)
             missed.append(
                 {
                     "image": sample.image.name,
@@ -78,7 +80,7 @@ def _answers(evaluation: Evaluation, frame: int) -> tuple[np.ndarray, np.ndarray
             near = overlap[:, index] * allowed[:, index] * (answers < 0)
             if near.max(initial=0) >= _SAME_OBJECT_IOU:
                 answers[near.argmax()], free[index] = classes[index], False
-    return answers, classes[free]
+    return answers, classes[free & ~labels.in_crowd(found.boxes[reported], classes)]
 
 
 def _score(evaluation: Evaluation, frame: int, index: int) -> float:

@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from dmcep.benchmarks.baseline import Reference, Speed
 from dmcep.benchmarks.stages import Job, stage_jobs
@@ -23,10 +23,8 @@ _LEAST_ROUNDS = 20
 
 def reference_like(backend: str, precision: Precision) -> Reference:
     """A busy host slows each kind of work by another share, so only a like graph cancels it."""
-    return Reference(
-        "reference-int8" if precision == "int8" else "reference",
-        "openvino" if backend == "openvino" else "onnxruntime",
-    )
+    runtime: Any = backend if backend in _BARE_RUNNERS else Reference.runtime
+    return Reference("reference-int8" if precision == "int8" else "reference", runtime)
 
 
 def relative_speed(
@@ -49,21 +47,32 @@ def relative_speed(
 def _reference(reference: Reference) -> Job:
     """It shares no code with the backends, or a slowdown in that code would cancel out."""
     graph = (files("dmcep.benchmarks") / f"{reference.graph}.onnx").read_bytes()
-    if reference.runtime == "openvino":
-        core = import_openvino().Core()
-        settings = {
-            "INFERENCE_NUM_THREADS": 1,
-            "INFERENCE_PRECISION_HINT": "f32",
-            "ENABLE_CPU_PINNING": False,
-        }
-        compiled = core.compile_model(core.read_model(graph), "CPU", settings)
-        request, ones = compiled.create_infer_request(), np.ones(compiled.input().shape, np.float32)
-        return lambda: request.infer([ones], share_inputs=True)
+    return _BARE_RUNNERS[reference.runtime](graph)
+
+
+def _on_openvino(graph: bytes) -> Job:
+    core = import_openvino().Core()
+    settings = {
+        "INFERENCE_NUM_THREADS": 1,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,
+    }
+    compiled = core.compile_model(core.read_model(graph), "CPU", settings)
+    request, ones = compiled.create_infer_request(), np.ones(compiled.input().shape, np.float32)
+    return lambda: request.infer([ones], share_inputs=True)
+
+
+def _on_onnxruntime(graph: bytes) -> Job:
+    import onnxruntime  # Late, because its import can abort the process on an Orin.
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     feed = {each.name: np.ones(each.shape, np.float32) for each in session.get_inputs()}
     return lambda: session.run(None, feed)
+
+
+_BARE_RUNNERS = {"onnxruntime": _on_onnxruntime, "openvino": _on_openvino}
 
 
 def _rounds(jobs: Sequence[Job], seconds: float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Figures as tables of text, for the terminal and for reports alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from dmcep.core.table import Table
@@ -98,6 +98,8 @@ def ladder_summary(ladder: dict[str, Any]) -> list[str]:
     ]
     if sum(step["kept"] for step in ladder["steps"]) == 1:
         lines.append("No step fitted the budget, so the bundle is the original, only folded.")
+    if absent := [name for name, each in result["classes"].items() if not each["objects"]]:
+        lines.append(f"Not judged, with no objects in {result['split']}: {', '.join(absent)}.")
     unsure = sum(each["verdict"].startswith("too few") for each in result["classes"].values())
     if result["breach"]:
         return [*lines, f"OVER BUDGET on {result['split']}: {result['breach']}."]
@@ -112,6 +114,24 @@ def ladder_summary(ladder: dict[str, Any]) -> list[str]:
     return [*lines, verdict + caveat * bool(unsure)]
 
 
+def backend_label(model: dict[str, Any]) -> str:
+    return model["backend"] + (f" ({model['variant']})" if model.get("variant") else "")
+
+
+def bench_verdicts(figures: dict[str, Any]) -> Iterator[str]:
+    """Whether each later model is worse than the first, and what was not judged."""
+    first, *others = figures["models"]
+    for model in others:
+        name, against = model["model"], model["against_first"]
+        if not against:
+            yield f"{name} is not judged: its classes are not those of {first['model']}."
+        elif "checks" in against:  # The results of 0.3.0 have none.
+            yield f"{name} is {'WORSE' if against['worse'] else 'no worse'} than {first['model']}."
+            for each in against["checks"]:
+                if each["status"] != "passed":
+                    yield "- {status}: {name}: {detail}".format(**each)
+
+
 def bench_table(figures: dict[str, Any]) -> Table:
     models, first = figures["models"], figures["models"][0]
     rows: list[tuple[str, ...]] = []
@@ -119,7 +139,7 @@ def bench_table(figures: dict[str, Any]) -> Table:
     def add(label: str, cell: Callable[[dict[str, Any]], str]) -> None:
         rows.append((label, *map(cell, models)))
 
-    add("backend", lambda model: model["backend"])
+    add("backend", backend_label)
     add("mAP50", lambda model: percent(model["map50"]))
     add("mAP50-95", lambda model: percent(model["map50_95"]))
     add("change, 95% interval", lambda x: change((x["against_first"] or {}).get("map50_95")))

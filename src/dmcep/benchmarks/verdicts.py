@@ -1,86 +1,106 @@
-"""A gate's checks, and their JUnit and Markdown forms."""
+"""A gate's checks against a record, and their JSON, JUnit and Markdown forms."""
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 from xml.etree import ElementTree
 
-from dmcep.benchmarks.baseline import Limits, Record, Speed
-from dmcep.benchmarks.evaluate import Scores
+from dmcep.benchmarks.baseline import Limits, Speed
+from dmcep.benchmarks.evaluate import Evaluation
+from dmcep.benchmarks.recorded import GraphRecord, losses_since
 from dmcep.core.table import Table
+from dmcep.eval.worse import NO_OBJECTS, Check, accuracy_checks, passed_if
 
-_ABSENT = Scores(*[math.nan] * 5)
-_ROUNDING = 1e-9
+NEEDS_UPDATE = "Run the accepted bundle with --update."
+_SHOWN = {"failed": "FAILED", "not judged": "not judged", "passed": "ok"}
 
 
 @dataclass(frozen=True)
-class Verdict:
-    name: str
-    passed: bool
-    detail: str
+class GateResult:
+    checks: Sequence[Check]
+    backend: str
+    variant: str | None
+    device: str
+
+    @property
+    def passed(self) -> bool:
+        return not any(each.failed for each in self.checks)
+
+    @property
+    def title(self) -> str:
+        count = Counter(each.status for each in self.checks)
+        outcome = "passed" if self.passed else f"FAILED {count['failed']} of"
+        judged = f"{count['passed'] + count['failed']} checks"
+        rest = f", with {count['not judged']} not judged" * bool(count["not judged"])
+        where = self.backend + f" ({self.variant})" * bool(self.variant)
+        return f"The gate {outcome} {judged}{rest}, on {where} ({self.device})"
+
+    def table(self) -> Table:
+        ordered = sorted(self.checks, key=lambda each: list(_SHOWN).index(each.status))
+        rows = [(_SHOWN[each.status], each.name, each.detail) for each in ordered]
+        return Table(self.title, ("result", "check", "baseline to now"), rows, (0, 1, 2))
+
+    def to_json(self) -> dict[str, Any]:
+        passed = {"passed": True, "failed": False, "not judged": None}
+        checks = [asdict(each) | {"passed": passed[each.status]} for each in self.checks]
+        return {"passed": self.passed, **vars(self), "checks": checks}
+
+    def junit_xml(self) -> bytes:
+        count, root = Counter(x.status for x in self.checks), ElementTree.Element("testsuites")
+        suite = ElementTree.SubElement(root, "testsuite", name=_printable(self.title))
+        suite.set("tests", str(len(self.checks)))
+        suite.set("failures", str(count["failed"]))
+        suite.set("skipped", str(count["not judged"]))
+        for each in self.checks:
+            name, detail = _printable(each.name), _printable(each.detail)
+            case = ElementTree.SubElement(suite, "testcase", classname="dmcep.gate", name=name)
+            if each.failed:
+                ElementTree.SubElement(case, "failure", message=detail)
+            elif each.status == "not judged":
+                ElementTree.SubElement(case, "skipped", message=f"not judged: {detail}")
+            ElementTree.SubElement(case, "system-out").text = detail
+        return ElementTree.tostring(root, "utf-8", xml_declaration=True)
+
+    def markdown(self) -> bytes:
+        def text(cell: str) -> str:
+            return re.sub(r"([\\`*_\[\]<>|&~$@#])", r"\\\1", _printable(cell))
+
+        table = self.table()
+        rows = [table.header, ["---"] * len(table.header), *table.rows]
+        lines = [f"| {' | '.join(map(text, row))} |" for row in rows]
+        return "\n".join([f"## {text(table.title)}", "", *lines, ""]).encode()
 
 
-def accuracy_verdicts(old: Record, new: Record, limits: Limits) -> Iterator[Verdict]:
-    yield _held("mAP50-95", old.overall.map50_95, new.overall.map50_95, limits.map50_95)
-    yield _held("mAP50", old.overall.map50, new.overall.map50, limits.map50)
-    for name in old.classes | new.classes:
-        before, after = (record.classes.get(name, _ABSENT) for record in (old, new))
-        yield _held(f"AP of {name}", before.map50_95, after.map50_95, limits.class_ap)
-        yield _held(f"recall of {name}", before.recall, after.recall, limits.class_recall)
+def graph_checks(
+    old: GraphRecord, new: Evaluation, size_mb: float, limits: Limits
+) -> Iterator[Check]:
+    lost = {f"class {name}" for name in old.classes if name not in new.classes}
+    checks = accuracy_checks(losses_since(old, new), limits)
+    yield from (each for each in checks if each.name not in lost)
+    yield from (no_longer_judged(name, NO_OBJECTS) for name in sorted(lost))
+    if not old.per_frame:
+        detail = "the baseline has no per-frame results, so it also makes no allowance for chance"
+        yield Check("false alarms", "not judged", f"{detail}. {NEEDS_UPDATE}")
+    yield no_larger("graph size in MB", old.size_mb, size_mb, limits.cost)
 
 
-def cost_verdicts(old: Record, new: Record, limits: Limits) -> Iterator[Verdict]:
-    yield _no_larger("GFLOP", old.gflops, new.gflops, limits.cost)
-    yield _no_larger("graph size in MB", old.size_mb, new.size_mb, limits.cost)
+def no_longer_judged(name: str, cause: str) -> Check:
+    return Check(name, "failed", f"not judged, though the baseline judged it: {cause}")
 
 
-def speed_verdicts(old: Speed, new: Speed, limits: Limits) -> Iterator[Verdict]:
-    yield _no_larger("network time / reference", old.network, new.network, limits.latency)
-    yield _no_larger("end-to-end time / reference", old.end_to_end, new.end_to_end, limits.latency)
-    yield _no_larger("p99 time / reference", old.p99, new.p99, limits.p99)
+def speed_checks(old: Speed, new: Speed, limits: Limits) -> Iterator[Check]:
+    yield no_larger("network time / reference", old.network, new.network, limits.latency)
+    yield no_larger("end-to-end time / reference", old.end_to_end, new.end_to_end, limits.latency)
+    yield no_larger("p99 time / reference", old.p99, new.p99, limits.p99)
 
 
-def verdict_table(title: str, verdicts: Sequence[Verdict]) -> Table:
-    ordered = sorted(verdicts, key=lambda each: each.passed)
-    rows = [("ok" if x.passed else "FAILED", x.name, x.detail) for x in ordered]
-    return Table(title, ("result", "check", "baseline to now"), rows, text_columns=(0, 1, 2))
-
-
-def junit_xml(title: str, verdicts: Sequence[Verdict]) -> bytes:
-    failures = sum(not each.passed for each in verdicts)
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        root, "testsuite", name=_printable(title), tests=str(len(verdicts)), failures=str(failures)
-    )
-    for each in verdicts:
-        name, detail = _printable(each.name), _printable(each.detail)
-        case = ElementTree.SubElement(suite, "testcase", classname="dmcep.gate", name=name)
-        ElementTree.SubElement(case, "system-out").text = detail
-        if not each.passed:
-            ElementTree.SubElement(case, "failure", message=detail)
-    return ElementTree.tostring(root, "utf-8", xml_declaration=True)
-
-
-def markdown(table: Table) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$@#])", r"\\\1", _printable(cell))
-
-    rows = [table.header, ["---"] * len(table.header), *table.rows]
-    lines = [f"| {' | '.join(map(text, row))} |" for row in rows]
-    return "\n".join([f"## {text(table.title)}", "", *lines, ""])
-
-
-def _held(name: str, old: float, new: float, points: float) -> Verdict:
-    lost = 100 * (old - new)
-    detail = f"{100 * old:.2f} to {100 * new:.2f} ({0 - lost:+.2f}; limit -{points:g} points)"
-    return Verdict(name, math.isfinite(lost) and lost <= points + _ROUNDING, detail)
-
-
-def _no_larger(name: str, old: float, new: float, percent: float) -> Verdict:
+def no_larger(name: str, old: float, new: float, percent: float) -> Check:
     grown = 100 * (new / old - 1) if 0 < old < math.inf else math.nan
     detail = f"{old:.3f} to {new:.3f} ({grown:+.1f}%; limit +{percent:g}%)"
-    return Verdict(name, grown <= percent, detail)
+    return passed_if(name, grown <= percent, detail)
 
 
 def _printable(text: str) -> str:

@@ -10,7 +10,7 @@ from dmcep.cli.options import BackendName, BundlePath, Data, Json, Split, Thread
 from dmcep.cli.output import check_target, print_table, save_json
 from dmcep.core.files import write_atomic
 
-ChartBudget = Annotated[float, Option(min=0, help="The budget that the chart shows, in points.")]
+ChartBudget = Annotated[float, Option(min=0, help="The mAP50-95 that may be lost, in points.")]
 
 
 def bench(
@@ -32,17 +32,20 @@ def bench(
 ) -> None:
     """Time models in turns, by stage, beside their accuracy."""
     from dmcep.benchmarks.bench_report import bench_html
-    from dmcep.benchmarks.tables import bench_table
+    from dmcep.benchmarks.tables import bench_table, bench_verdicts
     from dmcep.data.dataset import open_dataset
     from dmcep.workflows import bench as workflow
 
     check_target(json)
     check_target(html, ".html")
     batches = batch or workflow.BATCHES
+    dataset = open_dataset(data)
     figures = workflow.bench(
-        models, open_dataset(data), split, seconds, backend, threads, batches, metres_per_frame
+        models, dataset, split, seconds, backend, threads, batches, metres_per_frame, max_drop
     )
     print_table(bench_table(figures))
+    for line in bench_verdicts(figures):
+        print(line)
     print("End to end starts from full-size arrays, after decoding.")
     print(", ".join(f"{name} {each}" for name, each in figures["versions"].items()))
     save_json(json, figures)
@@ -81,7 +84,6 @@ def gate(
     backend: BackendName = None,
 ) -> None:
     """Fail if a bundle has lost accuracy or speed against a baseline."""
-    from dmcep.benchmarks.verdicts import junit_xml, markdown, verdict_table
     from dmcep.core.errors import DmcepError
     from dmcep.data.dataset import open_dataset
     from dmcep.workflows.gate import Gate, GateSettings
@@ -95,16 +97,16 @@ def gate(
     if update:
         record = opened.update()
         print(f"Recorded {record.backend} on {record.device} in {baseline}")
+        for name, cause in record.not_judged.items():
+            print(f"not judged: {name}: {cause}")
         save_json(json, asdict(record))
         return
-    verdicts = opened.check()
-    failed = sum(not each.passed for each in verdicts)
-    outcome = f"FAILED {failed} of" if failed else "passed all"
-    title = f"The gate {outcome} {len(verdicts)} checks, on {opened.backend} ({opened.device})"
-    print_table(table := verdict_table(title, verdicts))
-    save_json(json, {"passed": not failed, "checks": [asdict(each) for each in verdicts]})
-    for path, content in (junit, junit_xml(title, verdicts)), (summary, markdown(table).encode()):
+    result = opened.check()
+    print_table(result.table())
+    print(result.title)  # Again, since the table is longer than a screen.
+    save_json(json, result.to_json())
+    for path, content in (junit, result.junit_xml()), (summary, result.markdown()):
         if path:
             write_atomic(path, content)
-    if failed:
+    if not result.passed:
         raise Exit(1)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from dmcep.benchmarks.compare import Drop, compare
+from dmcep.benchmarks.compare import compare
 from dmcep.benchmarks.diagnosis import diagnose, missed_objects
 from dmcep.benchmarks.evaluate import evaluate
 from dmcep.benchmarks.robustness import evaluate_degraded
@@ -14,6 +14,7 @@ from dmcep.compress.search import GRAPH
 from dmcep.core.spec import Precision, Target
 from dmcep.data.degrade import blankings, degradations
 from dmcep.data.frames import FrameSet
+from dmcep.eval.losses import Drop
 from dmcep.export.graphs import Graph
 from dmcep.export.trial import Trial
 from dmcep.runtime.profile import Profile
@@ -122,7 +123,7 @@ def summarize(
         {
             name: {"verdict": budget.verdict(drop, len(comparison.classes)), **asdict(drop)}
             if (drop := comparison.classes.get(name))
-            else {"verdict": "too few examples to tell", "objects": 0, "ap": None, "recall": None}
+            else {"verdict": "not judged", "objects": 0, "ap": None, "recall": None}
             for name in before.names
         },
         comparison.confident,

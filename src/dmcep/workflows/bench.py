@@ -18,13 +18,15 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.machine import versions
 from dmcep.data.dataset import Dataset
 from dmcep.data.sample import Sample
+from dmcep.eval.worse import AccuracyLimits, accuracy_checks
 from dmcep.jetson.telemetry import sampling_power
+from dmcep.runtime.backends import BACKENDS
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.loading import SIMULATED, device_of
+from dmcep.runtime.loading import device_of
 from dmcep.runtime.profiling import profile_bundle
 from dmcep.workflows.detection import detect_files
 from dmcep.workflows.detector import Detector
-from dmcep.workflows.evaluation import evaluate_split
+from dmcep.workflows.evaluation import detector_for, evaluate_split
 from dmcep.workflows.footprint import footprint
 
 BATCHES = (1, 2, 4, 8)
@@ -39,11 +41,12 @@ def bench(
     threads: int | None = None,
     batches: Sequence[int] = BATCHES,
     metres_per_frame: float = 1.0,
+    max_drop: float = 1.0,
 ) -> dict[str, Any]:
     """`end_to_end` starts from full-size arrays. Decoding their files is timed apart."""
-    if backend == SIMULATED:
-        raise DmcepError(f"{SIMULATED} says nothing about speed. Use `dmcep eval` with it.")
-    opened = partial(Detector, backend=backend, threads=threads, instrument=dataset.instrument)
+    if backend in BACKENDS and not BACKENDS[backend].timed:
+        raise DmcepError(f"{backend} says nothing about speed. Use `dmcep eval` with it.")
+    opened = partial(detector_for, dataset, backend=backend, threads=threads)
     detectors = [opened(model) for model in models]
     scored = [evaluate_split(detector, dataset, split) for detector in detectors]
     samples = dataset.samples(split)
@@ -56,6 +59,7 @@ def bench(
             {
                 "model": str(model),
                 "backend": name,
+                "variant": detector.backend.variant,
                 **speed,
                 **_sustained(
                     opened(model, throughput=True),
@@ -63,11 +67,11 @@ def bench(
                     seconds,
                     metres_per_frame,
                 ),
-                **footprint(model, name, threads, samples[0], detector.spec.instrument),
+                **footprint(model, name, threads, samples[0], detector.spec),
                 **evaluation.to_json(),
                 **diagnose(evaluation),
                 "profile": asdict(profile_bundle(Bundle(model), name)) if model.is_dir() else None,
-                "against_first": _change(scored[0], evaluation, samples, detector)
+                "against_first": _change(scored[0], evaluation, samples, detector, max_drop)
                 if rows and evaluation.names == scored[0].names
                 else None,
             }
@@ -126,7 +130,17 @@ def _sustained(
 
 
 def _change(
-    first: Evaluation, evaluation: Evaluation, samples: Sequence[Sample], detector: Detector
+    first: Evaluation,
+    evaluation: Evaluation,
+    samples: Sequence[Sample],
+    detector: Detector,
+    max_drop: float,
 ) -> dict[str, Any]:
-    missed = missed_objects(first, evaluation, samples, detector)
-    return {**asdict(compare(first, evaluation)), "missed": missed}
+    comparison = compare(first, evaluation)
+    checks = list(accuracy_checks(comparison, AccuracyLimits().allowing(max_drop)))
+    return {
+        **asdict(comparison),
+        "worse": any(each.failed for each in checks),
+        "checks": [asdict(each) for each in checks],
+        "missed": missed_objects(first, evaluation, samples, detector),
+    }

@@ -1,10 +1,21 @@
 """Scores a detector on a split of a data set."""
 
+from pathlib import Path
+from typing import Any
+
 from dmcep.benchmarks.evaluate import Evaluation, evaluate
 from dmcep.core.parallel import ordered_map
 from dmcep.core.progress import progress
 from dmcep.data.dataset import Dataset
 from dmcep.runtime.pipeline import Pipeline
+from dmcep.workflows.detector import Detector
+
+
+def detector_for(dataset: Dataset, model: Path, **options: Any) -> Detector:
+    """It reads arrays as this data set's instrument or sensors wrote them."""
+    detector = Detector(model, instrument=dataset.instrument, **options)
+    detector.spec = dataset.reading(detector.spec)
+    return detector
 
 
 def evaluate_split(detector: Pipeline, dataset: Dataset, split: str) -> Evaluation:

@@ -10,17 +10,17 @@ from pathlib import Path
 
 from dmcep.core.config import parse
 from dmcep.core.errors import DmcepError
-from dmcep.core.instrument import Instrument
+from dmcep.core.spec import InputSpec
 from dmcep.data.sample import Sample
 from dmcep.workflows.detector import Detector
 
 
 def footprint(
-    model: Path, backend: str, threads: int | None, sample: Sample, instrument: Instrument | None
+    model: Path, backend: str, threads: int | None, sample: Sample, spec: InputSpec
 ) -> dict[str, float | None]:
     """From starting Python to the first frame's detections, with the self-test between."""
-    files = str(model), str(sample.image), str(sample.depth)
-    job = json.dumps([*files, backend, threads, instrument and asdict(instrument)])
+    files = str(model), str(sample.image), str(sample.depth or sample.image)
+    job = json.dumps([*files, backend, threads, asdict(spec)])
     start = time.time()
     child = subprocess.run([sys.executable, "-m", __name__, job], capture_output=True, text=True)
     if child.returncode:
@@ -31,10 +31,10 @@ def footprint(
 
 
 def _first_frame(
-    model: str, image: str, depth: str, backend: str, threads: int | None, profile: dict | None
+    model: str, image: str, depth: str, backend: str, threads: int | None, spec: dict
 ) -> None:
-    instrument = parse(Instrument, profile, Path(model)) if profile else None
-    detector = Detector(model, backend, threads, instrument=instrument)
+    detector = Detector(model, backend, threads)
+    detector.spec = parse(InputSpec, spec, Path(model))
     detector(*Sample(Path(image), Path(depth)).read(detector.spec.depth is not None))
     # getrusage would report the parent's peak, which a child inherits.
     status = Path("/proc/self/status")

@@ -1,0 +1,1 @@
+"""What one model loses against another, and when that makes it worse."""

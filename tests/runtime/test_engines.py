@@ -160,10 +160,12 @@ def test_another_devices_timing_cache_is_replaced(stand_in, lean_bundle):
     assert timings.read_bytes() == stand_in.builds[1][1].timings.serialize() == b"+"
 
 
-def test_tensorrts_warnings_are_shown_and_its_chatter_is_not(stand_in, cli, lean_bundle, tmp_path):
+def test_tensorrts_warnings_are_shown_once_without_its_chatter(
+    stand_in, cli, lean_bundle, tmp_path
+):
     stand_in.load_warning = "Using an engine plan file across different models of devices"
     error = cli("switch", lean_bundle, "--models", tmp_path)[2]
-    assert stand_in.load_warning in error
+    assert error.count(stand_in.load_warning) == 1
     assert "Loaded engine size" not in error
 
 

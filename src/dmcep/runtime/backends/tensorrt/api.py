@@ -31,6 +31,7 @@ def tensorrt() -> Any:
 def logger() -> Any:
     """TensorRT keeps the first logger that it is given, so there is one for the process."""
     trt = tensorrt()
+    warn_once = functools.lru_cache(log.warning)  # The builder repeats some for every layer.
 
     class Logger(trt.ILogger):  # type: ignore[name-defined]
         def __init__(self) -> None:
@@ -40,7 +41,7 @@ def logger() -> Any:
         def log(self, severity: Any, message: str) -> None:
             # That an engine was built on another device is only a warning to TensorRT.
             if int(severity) <= int(trt.ILogger.WARNING):
-                log.warning("TensorRT: %s", message)
+                warn_once("TensorRT: %s", message)
             if int(severity) <= int(trt.ILogger.ERROR):
                 self.errors.append(" ".join(message.split()))
 

@@ -39,6 +39,7 @@ class Model:
     names: tuple[str, ...] = ()
     sound: tuple[str, ...] = ()
     normal: Normal | None = None
+    variant: str | None = None
 
     @property
     def pattern(self) -> Pattern | None:

@@ -46,7 +46,8 @@ class Pattern:
     """A less confident detection does not count as having recognised a fastener."""
     most_holes: float = 1.0
     least_agreement: float = -1.0
-    """Limits for a fastener's own part of the frame."""
+    least_structure: float = -1.0
+    """These three are limits for a fastener's own part of the frame. Snow leaves it smooth."""
 
     def __post_init__(self) -> None:
         pitches = ("pitch", "longest_pitch") if self.pitch is not None else ()

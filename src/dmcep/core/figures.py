@@ -38,6 +38,7 @@ class Survey:
         return {
             "holes": 1 - np.count_nonzero(valid) / max(valid.size, 1),
             "agreement": float(lines @ walls) / _norms(lines, walls),
+            "structure": math.sqrt(float(walls @ walls) / max(walls.size, 1)),
         }
 
 

@@ -18,7 +18,7 @@ DISAGREE = "gray and depth do not show the same scene"
 _BELOW, _ABOVE = -1, 1
 _SIGMAS, _POOLED_SIGMAS = 4.5, 2.0
 _RARE = 0.05
-_SMALLEST = 1e-3
+_SMALLEST = 1e-6
 
 
 class Check(NamedTuple):
@@ -28,13 +28,13 @@ class Check(NamedTuple):
     margin: float
     """A learned limit lies at least this far from the usual value."""
     ratio: bool = False
-    """The figure varies by factors, and `margin` is a logarithm."""
+    """The figure varies by factors, and `margin` is one."""
 
 
 _WHITE = Check("white", _ABOVE, "the camera is saturated", 0.5)
-_DULL = Check("contrast", _BELOW, "the picture is too dark or too dull", 0.3, True)
+_DULL = Check("contrast", _BELOW, "the picture is too dark or too dull", 1.35, True)
 _HOLES = Check("holes", _ABOVE, "depth has too many holes", 0.15)
-_FLAT = Check("depth_range", _BELOW, "depth is flat", 3.0, True)
+_FLAT = Check("depth_range", _BELOW, "depth is flat", 20, True)
 _UPSIDE_DOWN, _SCALED = "depth is inverted or tilted", "the relief in depth has an unusual size"
 _TURNED, _BLURRED = "the camera is turned, or the rail is hidden", "the picture is blurred"
 _FIXED = (
@@ -48,13 +48,16 @@ _LEARNED = (
     *(_WHITE, _DULL, _HOLES, _FLAT),
     *(Check("bed", side, _UPSIDE_DOWN, 0.35) for side in (_BELOW, _ABOVE)),
     # With a tenth less relief, the demo's model misses a third of the defects.
-    *(Check("relief", side, _SCALED, 0.035, True) for side in (_BELOW, _ABOVE)),
-    *(Check(figure, _BELOW, _TURNED, 0.5, True) for figure in ("straight_down", "straight_across")),
-    *(Check(figure, _BELOW, _BLURRED, 0.1, True) for figure in ("sharp_across", "sharp_down")),
-    Check("agreement", _BELOW, DISAGREE, 0.1),
+    *(Check("relief", side, _SCALED, 1.035, True) for side in (_BELOW, _ABOVE)),
+    *(
+        Check(figure, _BELOW, _TURNED, 1.65, True)
+        for figure in ("straight_down", "straight_across")
+    ),
+    *(Check(figure, _BELOW, _BLURRED, 1.1, True) for figure in ("sharp_across", "sharp_down")),
+    Check("agreement", _BELOW, DISAGREE, 2, True),
 )
-_STRAIGHT = 0.2
-"""With less of their edges in one direction, frames have no way up that could be checked."""
+_TELLING = {"straight_down": 0.2, "straight_across": 0.2, "agreement": 0.1}
+"""Where these figures are usually lower, frames have no way up, or streams no lines in common."""
 LEARNED_CAUSES = frozenset(x.cause for x in _LEARNED) - {x.cause for x, _ in _FIXED}
 
 
@@ -102,18 +105,22 @@ def learn_bounds(frames: Iterable[Frame]) -> Bounds | None:
         return None
     sets = [*zip(*([plain[index], *changed[index]] for index in kept), strict=True)]
     columns = {key: [[figures[key] for figures in each] for each in sets] for key in plain[0]}
-    likeness, pooled = None, None
+    likeness = None
     if "holes" in columns:
         likeness = max(get_args(Likeness), key=lambda key: float(np.median(columns[key][0])))
         columns["agreement"] = columns[likeness]
-        pooled = min(usual_limit(x, _BELOW, 0.1, _POOLED_SIGMAS) for x in columns[likeness])
     limits: dict[int, dict[str, float]] = {_BELOW: {}, _ABOVE: {}}
     for check in _LEARNED:
         values = columns.get(check.figure)
-        if values and (check.cause != _TURNED or np.median(values[0]) > _STRAIGHT):
-            loosest = max(check.side * _limit(check, each) for each in values)
+        if values and np.median(values[0]) > _TELLING.get(check.figure, -math.inf):
+            limit = ratio_limit if check.ratio else usual_limit
+            loosest = max(check.side * limit(each, check.side, check.margin) for each in values)
             limits[check.side][check.figure] = float(f"{check.side * loosest:.4g}")
-    return Bounds(limits[_BELOW], limits[_ABOVE], likeness, pooled and round(pooled, 4))
+    pooled = None
+    if "agreement" in limits[_BELOW]:
+        lows = (usual_limit(each, _BELOW, 0.1, _POOLED_SIGMAS) for each in columns["agreement"])
+        pooled = round(min(lows), 4)
+    return Bounds(limits[_BELOW], limits[_ABOVE], likeness, pooled)
 
 
 def usual_limit(
@@ -131,12 +138,14 @@ def usual_limit(
     return middle + side * max(sigmas * float(max(by_tail, by_body)), margin)
 
 
-def _limit(check: Check, values: Sequence[float]) -> float:
-    if not check.ratio:
-        return usual_limit(values, check.side, check.margin)
+def ratio_limit(values: Sequence[float], side: int, factor: float) -> float:
+    """`usual_limit` for a figure that varies by factors. It is at least `factor` from the median.
+
+    Where values near 0 are usual, the lower limit is -1, which no figure falls below.
+    """
     logs = np.log(np.maximum(values, _SMALLEST))
-    limit = math.exp(min(usual_limit(logs, check.side, check.margin), 80))
-    return limit if limit > _SMALLEST else 0.0
+    limit = math.exp(min(usual_limit(logs, side, math.log(factor)), 80))
+    return limit if limit > _SMALLEST or side == _ABOVE else -1.0
 
 
 def _figures(frame: Frame) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """What normal looks like to a model. A bundle carries it, and the car holds each frame to it."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,13 +9,20 @@ from dmcep.core.boxes import Labels
 from dmcep.core.fastener_fit import fit_pattern
 from dmcep.core.fasteners import Pattern, as_seen, due_places, zoom
 from dmcep.core.figures import survey
-from dmcep.core.health import LEAST_FRAMES, Bounds, learn_bounds, other_light, usual_limit
+from dmcep.core.health import (
+    LEAST_FRAMES,
+    Bounds,
+    learn_bounds,
+    other_light,
+    ratio_limit,
+    usual_limit,
+)
 from dmcep.core.preprocess import Frame
 
-_ZOOM_MARGIN = math.log(1.25)
+_ZOOM_FACTOR = 1.25
 """Training scales frames by up to a fifth."""
-_HOLES_MARGIN, _AGREEMENT_MARGIN, _SCORE_MARGIN = 0.25, 0.8, 0.5
-"""The last two are shares of the usual value."""
+_HOLES_MARGIN, _AGREEMENT_FACTOR, _STRUCTURE_FACTOR, _SCORE_FACTOR = 0.25, 5, 1.6, 2
+"""How far a fastener's limits lie from its usual figures, at the least."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ def with_confidence(
         best += [max(each.score for each in place.seen) for place in whole]
     if len(best) < LEAST_FRAMES:
         return normal
-    least = max(usual_limit(best, -1, _SCORE_MARGIN * float(np.median(best))), 0)
+    least = max(ratio_limit(best, -1, _SCORE_FACTOR), 0)
     return replace(normal, fasteners=replace(pattern, least_score=round(least, 4)))
 
 
@@ -72,18 +78,26 @@ def _with_limits(
     for frame, each in zip(frames, labels, strict=True):
         kinds = [names[x] for x in each.classes]
         seen = as_seen(kinds, np.ones(len(kinds)), each.boxes, pattern.along)
-        zooms.append(math.log(max(zoom(pattern, seen), 1e-3)))
+        zooms.append(zoom(pattern, seen))
         whole = (x for x in due_places(pattern, seen) if x.seen and pattern.shows_whole(x.along))
         if bounds.likeness and (boxes := [pattern.box(x.across, x.along) for x in whole]):
             for light, changed in enumerate([frame, *other_light(frame, rng)]):
                 by_light.setdefault(light, []).extend(
                     map(survey(changed, bounds.likeness).within, boxes)
                 )
-    low, high = (round(math.exp(usual_limit(zooms, x, _ZOOM_MARGIN)), 4) for x in (-1, 1))
+    low, high = (round(ratio_limit(zooms, x, _ZOOM_FACTOR), 4) for x in (-1, 1))
     pattern = replace(pattern, zoom=(low, high))
     if len(by_light.get(0, ())) < LEAST_FRAMES:
         return pattern
     holes = usual_limit([x["holes"] for x in by_light[0]], 1, _HOLES_MARGIN)
-    agreements = ([x["agreement"] for x in figures] for figures in by_light.values())
-    least = min(usual_limit(x, -1, _AGREEMENT_MARGIN * float(np.median(x))) for x in agreements)
-    return replace(pattern, most_holes=round(holes, 4), least_agreement=round(least, 4))
+
+    def least(figure: str, factor: float) -> float:
+        columns = ([x[figure] for x in figures] for figures in by_light.values())
+        return float(f"{min(ratio_limit(each, -1, factor) for each in columns):.4g}")
+
+    return replace(
+        pattern,
+        most_holes=round(holes, 4),
+        least_agreement=least("agreement", _AGREEMENT_FACTOR),
+        least_structure=least("structure", _STRUCTURE_FACTOR),
+    )

@@ -82,7 +82,11 @@ def _recognised(pattern: Pattern, place: Place, measured: Survey) -> list[str]:
     if not any(each.score >= pattern.least_score for each in place.seen):
         return []
     own = measured.within(pattern.box(place.across, place.along))
-    if own and (own["holes"] > pattern.most_holes or own["agreement"] < pattern.least_agreement):
+    if own and (
+        own["holes"] > pattern.most_holes
+        or own["agreement"] < pattern.least_agreement
+        or own["structure"] < pattern.least_structure
+    ):
         return []
     return [each.name for each in place.seen]
 

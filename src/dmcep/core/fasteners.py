@@ -64,14 +64,10 @@ class Pattern:
         # The middle of a box that the edge cuts lies further in than its fastener's.
         return 0.46 * self.length <= along <= 1 - 0.46 * self.length
 
-    def box(self, across: float, along: float, length: float | None = None) -> Box:
+    def box(self, across: float, along: float) -> Box:
         """A fastener's box, cut to the frame."""
-        half = self.width / 2, (length or self.length) / 2
-        a, b, c, d = (
-            min(max(middle + sign * reach, 0), 1)
-            for sign in (-1, 1)
-            for middle, reach in zip((across, along), half, strict=True)
-        )
+        a, c = _cut(across - self.width / 2), _cut(across + self.width / 2)
+        b, d = _cut(along - self.length / 2), _cut(along + self.length / 2)
         return (a, b, c, d) if self.along == "y" else (b, a, d, c)
 
 
@@ -124,12 +120,10 @@ def due_places(pattern: Pattern, seen: Sequence[Seen], to_the_edges: bool = Fals
     places = [Place(lane, at, row) for row in rows for lane, at in enumerate(lanes)]
     for each in seen:
         if each.name not in pattern.loose:
-            place = min(
-                places, key=lambda x: abs(x.across - each.across) + abs(x.along - each.along)
-            )
-            beside = abs(place.across - each.across) < _LANE_REACH * width
-            if beside and abs(place.along - each.along) < _ROW_REACH * length:
-                place.seen.append(each)
+            beside, lane = min([(abs(at - each.across), index) for index, at in enumerate(lanes)])
+            beyond, row = min([(abs(at - each.along), index) for index, at in enumerate(rows)])
+            if beside < _LANE_REACH * width and beyond < _ROW_REACH * length:
+                places[row * len(lanes) + lane].seen.append(each)
     return places
 
 
@@ -168,3 +162,7 @@ def _with_unseen_rows(
         *filled,
         *(rows[-1] + pitch * step for step in range(1, after + 1)),
     ]
+
+
+def _cut(fraction: float) -> float:
+    return 0.0 if fraction < 0 else 1.0 if fraction > 1 else fraction

@@ -34,11 +34,14 @@ class Survey:
             return {}
         height, width = self.maps[0].shape
         x1, y1, x2, y2 = (int(x * side) for x, side in zip(box, (width, height) * 2, strict=True))
-        lines, walls, valid = (each[y1 : y2 + 1, x1 : x2 + 1].ravel() for each in self.maps)
+        lines, walls, valid = (each[y1 : y2 + 1, x1 : x2 + 1] for each in self.maps)
+        if not valid.size:
+            return {"holes": 1.0, "agreement": 0.0, "structure": 0.0}
+        structure = cv2.norm(walls)
         return {
-            "holes": 1 - np.count_nonzero(valid) / max(valid.size, 1),
-            "agreement": float(lines @ walls) / _norms(lines, walls),
-            "structure": math.sqrt(float(walls @ walls) / max(walls.size, 1)),
+            "holes": 1 - np.count_nonzero(valid) / valid.size,
+            "agreement": _dot(lines.ravel(), walls.ravel()) / (cv2.norm(lines) * structure + _TINY),
+            "structure": structure / math.sqrt(walls.size),
         }
 
 
@@ -97,13 +100,13 @@ def _white_share(gray: np.ndarray) -> float:
 
 
 def _sharpness(fine: np.ndarray, along: int, coarse: np.ndarray) -> float:
-    power = max(float(fine[along:] @ fine[:-along]), 0) / fine.size
-    return math.sqrt(power * coarse.size / (float(np.vdot(coarse, coarse)) + _TINY))
+    power = max(_dot(fine[along:], fine[:-along]), 0) / fine.size
+    return math.sqrt(power * coarse.size / (cv2.norm(coarse) ** 2 + _TINY))
 
 
 def _straightness(across: np.ndarray, down: np.ndarray) -> dict[str, float]:
     """The share of the edges that run the whole way down, or across, as a rail's do."""
-    power = float(np.vdot(across, across) + np.vdot(down, down)) + _TINY
+    power = cv2.norm(across) ** 2 + cv2.norm(down) ** 2 + _TINY
     columns, rows = across.sum(0), down.sum(1)
     return {
         "straight_down": float(columns @ columns) / len(rows) / power,
@@ -138,15 +141,16 @@ def _agreement(image: np.ndarray, depth: np.ndarray) -> tuple[float, np.ndarray]
     It is 0 if depth would fit better in a mirror: track is too symmetrical to disagree by much.
     """
     first, second, width = image.ravel(), depth.ravel(), image.shape[1]
-    inner, norms = first[width:-width], _norms(first, second)
+    inner, norms = first[width:-width], cv2.norm(image) * cv2.norm(depth) + _TINY
     best, shift = max(
-        (float(inner @ second[width + shift :][: inner.size]) / norms, shift)
+        (_dot(inner, second[width + shift :][: inner.size]) / norms, shift)
         for shift in (0, -1, 1, -width, width)
     )
-    mirrored = float(first @ cv2.flip(depth, 1).ravel()) / norms
+    mirrored = _dot(first, cv2.flip(depth, 1).ravel()) / norms
     moved = np.roll(second, -shift).reshape(depth.shape) if shift else depth
     return 0.0 if mirrored > max(best, 0) + _MIRROR_LEAD else best, moved
 
 
-def _norms(first: np.ndarray, second: np.ndarray) -> float:
-    return math.sqrt(float(first @ first) * float(second @ second)) + _TINY
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    """Not by BLAS, which may wake threads of its own that then spin beside the network's."""
+    return float(np.einsum("i,i", first, second))

@@ -78,6 +78,12 @@ def test_a_size_that_is_not_the_upright_one_is_refused(boxes_of):
         boxes_of({"x.xml": voc(40, 100)})
 
 
+@pytest.mark.parametrize("written", ["e\u0301crou bas", " écrou\xa0bas "])
+def test_names_that_look_the_same_are_the_same(tmp_path, written):
+    (path := tmp_path / "x.xml").write_text(voc().replace(NAME, written))
+    assert read_labels(path, ["clip", "écrou bas"]).classes.tolist() == [1]
+
+
 def test_a_circle_reads_as_its_box(boxes_of):
     found = boxes_of({"x.json": labelme("circle", [[50, 20], [56, 28]])})
     assert found == pytest.approx([0.4, 0.25, 0.6, 0.75])

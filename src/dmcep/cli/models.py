@@ -2,14 +2,18 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from dmcep.cli.options import BackendName, Data, InstrumentFile, Json, Model, Split, Threads
 from dmcep.cli.output import check_target, print_table, save_json
 
+if TYPE_CHECKING:
+    from dmcep.runtime.pipeline import Pipeline
+
 Confidence = Annotated[float | None, Option(help="One threshold, in place of each class's own.")]
+Variant = Annotated[str | None, Option(help="Which of the bundle's TensorRT graphs to run.")]
 
 
 def detect(
@@ -28,6 +32,7 @@ def detect(
         Path | None,
         Option(help="A YAML file, such as data.yaml, that states what the sensor's values mean."),
     ] = None,
+    variant: Variant = None,
 ) -> None:
     """Detect in files or folders."""
     from dmcep.core.files import check_replaceable, staged_folder
@@ -42,8 +47,10 @@ def detect(
     samples = detection.find_samples(images, depth)
     stated = stated_sensor(sensor) if sensor else None
     many = len(samples) > 1
-    detector = Detector(model, backend, threads, confidence, instrument=instrument, throughput=many)
-    print(f"Backend: {detector.backend.name}")
+    detector = Detector(
+        model, backend, threads, confidence, instrument=instrument, throughput=many, variant=variant
+    )
+    print(f"Backend: {detector.backend.label}")
     read, results = detection.settle_sensor(detector, samples, stated), []
     for found, sample in zip(detection.detect_files(detector, samples, read), samples, strict=True):
         results.append(found)
@@ -57,7 +64,7 @@ def detect(
     frames = [
         detection.to_json(*pair, detector.names) for pair in zip(samples, results, strict=True)
     ]
-    save_json(json, {"backend": detector.backend.name, "frames": frames})
+    save_json(json, {**_backend_facts(detector), "frames": frames})
 
 
 def eval(
@@ -68,21 +75,26 @@ def eval(
     backend: BackendName = None,
     threads: Threads = None,
     confidence: Confidence = None,
+    variant: Variant = None,
 ) -> None:
     """Measure precision, recall, F1 and COCO mAP, overall and by class."""
+    from dmcep.api import evaluate
     from dmcep.benchmarks.tables import evaluation_table
     from dmcep.data.dataset import open_dataset
     from dmcep.workflows.detector import Detector
-    from dmcep.workflows.evaluation import evaluate_split
 
     check_target(json)
     dataset = open_dataset(data)
-    detector = Detector(model, backend, threads, confidence, throughput=True)
-    evaluation = evaluate_split(detector, dataset, split)
+    detector = Detector(model, backend, threads, confidence, throughput=True, variant=variant)
+    evaluation = evaluate(detector, dataset, split)
     figures = evaluation.to_json() | {"crowd_regions": evaluation.crowd_regions}
     frames = f"{figures['images']} {'synthetic ' * dataset.synthetic}{split} frames"
-    print_table(evaluation_table(figures, f"{frames}, on {detector.backend.name}"))
+    print_table(evaluation_table(figures, f"{frames}, on {detector.backend.label}"))
     if evaluation.crowd_regions:
         print(f"Crowd regions (`iscrowd`) set aside, as COCO does: {evaluation.crowd_regions}")
-    facts = {"backend": detector.backend.name, "split": split, "synthetic": dataset.synthetic}
+    facts = {**_backend_facts(detector), "split": split, "synthetic": dataset.synthetic}
     save_json(json, figures | facts)
+
+
+def _backend_facts(detector: "Pipeline") -> dict[str, str | None]:
+    return {"backend": detector.backend.name, "variant": detector.backend.variant}

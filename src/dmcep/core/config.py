@@ -132,6 +132,8 @@ def _convert(kind: Any, value: Any, key: str, default: Any = None) -> Any:
             return float(above) / float(below or 1)
         except (ValueError, ZeroDivisionError):
             pass
+    elif kind is int and type(value) is str and value.isdecimal():  # A number in quotes.
+        return int(value)
     elif type(value) is kind:
         return value
     wanted = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}

@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dmcep.core.errors import DmcepError
-from dmcep.data.named_boxes import MALFORMED, NamedBoxes, load_json, named_box, size_or_images
+from dmcep.data.named_boxes import (
+    MALFORMED,
+    NamedBoxes,
+    class_name,
+    load_json,
+    named_box,
+    plain_name,
+    size_or_images,
+)
 from dmcep.data.partners import paired
 from dmcep.data.sample import Sample
 
@@ -48,7 +56,7 @@ class CocoFile:
             ) from error
 
     def _read(self, content: dict[str, Any]) -> None:
-        names = {each["id"]: str(each["name"]) for each in content["categories"]}
+        names = {each["id"]: class_name(each["name"]) for each in content["categories"]}
         images = {each["id"]: each for each in content["images"]}
         rows = defaultdict(list)
         for each in content.get("annotations", []):
@@ -64,9 +72,11 @@ class CocoFile:
             raise ValueError("two images share an id or a file name")
         # Roboflow lists the project itself as a class, above the real ones.
         used = {row.name for each in rows.values() for row in each}
-        groups = {each.get("supercategory") for each in content["categories"]} - used
+        groups = {
+            plain_name(str(each.get("supercategory"))) for each in content["categories"]
+        } - used
         own = {
-            each["name"]
+            names[each["id"]]
             for each in content["categories"]
             if each.get("supercategory") == each["name"]
         }

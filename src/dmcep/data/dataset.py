@@ -17,7 +17,7 @@ from dmcep.core.spec import InputSpec, Sensor
 from dmcep.data.coco import CocoFile
 from dmcep.data.description import UNLABELLED, describe, moved
 from dmcep.data.labels import count_keypoint_values, read_lines
-from dmcep.data.named_boxes import NamedBoxes, read_named
+from dmcep.data.named_boxes import NamedBoxes, plain_name, read_named
 from dmcep.data.partners import images_in, paired
 from dmcep.data.sample import Sample, partner_folder, readable_pairs, spread
 from dmcep.data.splitting import seeded_split
@@ -103,7 +103,8 @@ class Dataset:
         """The set as a model with these classes sees it. All but YOLO name each box's class."""
         if names == self.names:
             return self
-        if set(self.names) <= set(names) and not _numbered(self.splits):
+        ours, theirs = ([*map(plain_name, each)] for each in (self.names, names))
+        if ours == theirs or (set(ours) <= set(theirs) and not _numbered(self.splits)):
             return replace(self, names=names)
         raise DmcepError(
             f"{self.source} lists the classes {list(self.names)}, but the model has "

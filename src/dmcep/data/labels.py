@@ -11,7 +11,7 @@ from dmcep.core.boxes import Labels
 from dmcep.core.config import decoded_text
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited
-from dmcep.data.named_boxes import LARGEST_LABELS_MB, NamedBox, NamedBoxes, read_named
+from dmcep.data.named_boxes import LARGEST_LABELS_MB, NamedBox, NamedBoxes, plain_name, read_named
 
 LARGEST_LIST_MB = 64
 _KEYPOINT_SLACK = 0.6
@@ -86,11 +86,12 @@ def format_labels(labels: Labels) -> str:
 
 
 def _numbered(boxes: Iterable[NamedBox], names: Sequence[str], source: Path) -> Labels:
-    rows = list(boxes)
-    for name in {row[0] for row in rows} - set(names):
+    numbers = {plain_name(name): number for number, name in enumerate(names)}
+    rows = [(plain_name(name), *corners) for name, *corners in boxes]
+    for name in {row[0] for row in rows} - numbers.keys():
         raise DmcepError(f"{source} has the class {name!r}. Use one of: {list(names)}.")
     corners = np.array([row[1:] for row in rows], np.float32).reshape(-1, 4)
-    return Labels(corners.clip(0, 1), np.array([names.index(row[0]) for row in rows], np.int64))
+    return Labels(corners.clip(0, 1), np.array([numbers[row[0]] for row in rows], np.int64))
 
 
 def _row(

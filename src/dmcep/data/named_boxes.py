@@ -4,6 +4,7 @@ import codecs
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +70,17 @@ def load_json(path: Path) -> Any:
         return json.loads(decoded_text(content, path))  # This raises, and names the line.
 
 
+def plain_name(name: str) -> str:
+    """The same for names that look the same. A Mac, for one, writes an accent as its own letter."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def class_name(written: object) -> str:
+    if written is None or not (name := plain_name(str(written))):
+        raise ValueError("a class has no name")
+    return name
+
+
 def size_or_images(stated: Sequence[Any], image: Path | None) -> Size:
     """Some tools write a size of 0x0, or none. The image then tells it."""
     width, height = (float(each or 0) for each in stated)
@@ -99,7 +111,7 @@ def _read_voc(path: Path, image: Path | None) -> NamedBoxes:
         size = size_or_images([root.findtext(f"size/{x}") for x in ("width", "height")], image)
         rows = [
             named_box(
-                each.findtext("name", "").strip(),
+                class_name(each.findtext("name")),
                 [float(each.findtext(f"bndbox/{x}", "")) for x in ("xmin", "ymin", "xmax", "ymax")],
                 size,
                 f"{path}, object {number}",
@@ -127,7 +139,7 @@ def _read_labelme(path: Path, image: Path | None) -> NamedBoxes:
         content = load_json(path)
         size = size_or_images([content.get("imageWidth"), content.get("imageHeight")], image)
         rows = [
-            named_box(str(shape["label"]).strip(), _bounds(shape), size, f"{path}, shape {number}")
+            named_box(class_name(shape["label"]), _bounds(shape), size, f"{path}, shape {number}")
             for number, shape in enumerate(content["shapes"], 1)
             if shape.get("shape_type") not in ("point", "points")  # They are keypoints.
         ]

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -25,6 +26,21 @@ def test_check_lists_every_problem(data_copy):
         True
     ] * 5
     assert not reports["val"].problems
+
+
+def test_check_names_the_frames_that_run_would_not_judge(data_copy):
+    def spoil(name, change):
+        path = str(data_copy / name)
+        cv2.imwrite(path, change(cv2.imread(path, cv2.IMREAD_UNCHANGED)))
+
+    spoil("depth/train/000001.png", lambda x: x * (np.arange(len(x)) < 150))
+    spoil("images/train/000002.jpg", lambda x: x * 0 + 9)
+    spoil("images/train/000003.jpg", lambda x: cv2.GaussianBlur(x, (0, 0), 6))
+    report = check_dataset(open_dataset(data_copy))["train"]
+    holes, blind = report.problems
+    assert "000001.png: depth is mostly holes" in holes
+    assert "000002.png: the camera is blind" in blind
+    assert [*report.unusual.values()] == [[str(data_copy / "images/train/000003.jpg")]]
 
 
 @pytest.mark.parametrize(

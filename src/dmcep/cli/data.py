@@ -53,22 +53,17 @@ def check(
     data: Annotated[Path, Argument(help="A data.yaml, or its folder.")], json: Json = None
 ) -> None:
     """Report a data set's classes, pairing and depth range, and every problem in it."""
-    from dmcep.core.table import Table
     from dmcep.data.check import check_dataset
+    from dmcep.data.check_report import check_notes, check_table
     from dmcep.data.dataset import open_dataset
 
     check_target(json)
     dataset = open_dataset(data)
     reports = check_dataset(dataset)
-    splits = reports.values()
-    rows = [("images", *(str(each.images) for each in splits))]
-    rows += [("with depth", *(str(each.paired) for each in splits))]
-    if dataset.has_depth:
-        spans = ("{:g} to {:g}".format(*x.depth_range) if x.depth_range else "-" for x in splits)
-        rows += [("depth range", *spans), ("holes", *(f"{x.hole_share:.1%}" for x in splits))]
-    rows += [(name, *(str(x.objects.get(name, 0)) for x in splits)) for name in dataset.names]
-    print_table(Table(str(dataset.source), ("", *reports), rows))
+    print_table(check_table(dataset, reports))
+    for note in check_notes(dataset, reports):
+        print(note)
     save_json(json, {split: asdict(report) for split, report in reports.items()})
-    if problems := [problem for report in splits for problem in report.problems]:
+    if problems := [problem for report in reports.values() for problem in report.problems]:
         raise DmcepError("\nerror: ".join(problems))
     print("No problems found.")

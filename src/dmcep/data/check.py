@@ -1,19 +1,21 @@
 """Reads every file of a data set, and reports what it holds and all that is wrong with it."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from dmcep.core.depth import DepthFigures, check_figures, depth_figures, depth_kind
+from dmcep.core.depth import DepthFigures, check_figures, depth_figures
 from dmcep.core.echoes import PLANES
 from dmcep.core.errors import DmcepError
+from dmcep.core.health import LEARNED_CAUSES
 from dmcep.core.parallel import ordered_map
-from dmcep.core.preprocess import decoded, fitted, prepare
+from dmcep.core.preprocess import fitted
 from dmcep.core.progress import progress
-from dmcep.core.spec import DepthSpec, InputSpec
+from dmcep.core.spec import InputSpec
 from dmcep.data.dataset import Dataset
+from dmcep.data.forecast import RunForecast, decoded_pair
 from dmcep.data.partners import orphans, passed_over_in, unread_type
 from dmcep.data.sample import Sample
 from dmcep.data.survey import usual_depth
@@ -33,6 +35,8 @@ class SplitReport:
     """COCO's `iscrowd` boxes, which are set aside."""
     passed_over: int = 0
     """Pictures of a type that is not read."""
+    unusual: dict[str, list[str]] = field(default_factory=dict)
+    """By cause, the images so unlike `val` that `run` would not judge them."""
     problems: list[str] = field(default_factory=list)
 
 
@@ -46,18 +50,19 @@ class _Finding:
     figures: DepthFigures | None = None
     extremes: tuple[float, ...] = ()
     hole_share: float = 0.0
+    unusual: str | None = None
     problems: list[str] = field(default_factory=list)
 
 
 def check_dataset(dataset: Dataset) -> dict[str, SplitReport]:
-    reports, findings = {}, {}
+    reports, findings, forecast = {}, {}, RunForecast(dataset)
     for split in dict.fromkeys(("train", "val", *dataset.splits)):
         try:
             samples = dataset.samples(split)
         except DmcepError as error:
             reports[split] = SplitReport(problems=[str(error)])
             continue
-        examined = ordered_map(lambda sample: _examine(dataset, sample), samples)
+        examined = ordered_map(lambda sample: _examine(dataset, sample, forecast), samples)
         findings[split] = list(progress(examined, f"Checking {split}", len(samples)))
         reports[split] = SplitReport()
     _compare_units([found for split in findings.values() for found in split])
@@ -82,6 +87,10 @@ def _summary(findings: list[_Finding], names: tuple[str, ...]) -> SplitReport:
     counts = Counter(kind for found in findings for kind in found.classes)
     extremes = [value for found in findings for value in found.extremes]
     paired = sum(found.sample.depth is not None for found in findings)
+    unusual: dict[str, list[str]] = {}
+    for found in findings:
+        if found.unusual:
+            unusual.setdefault(found.unusual, []).append(str(found.sample.image))
     return SplitReport(
         len(findings),
         paired,
@@ -89,11 +98,12 @@ def _summary(findings: list[_Finding], names: tuple[str, ...]) -> SplitReport:
         (min(extremes), max(extremes)) if extremes else None,
         sum(found.hole_share for found in findings) / max(paired, 1),
         sum(found.crowd_regions for found in findings),
+        unusual=unusual,
         problems=[problem for found in findings for problem in found.problems],
     )
 
 
-def _examine(dataset: Dataset, sample: Sample) -> _Finding:
+def _examine(dataset: Dataset, sample: Sample, forecast: RunForecast) -> _Finding:
     found = _Finding(sample)
     try:
         labels = dataset.labels(sample)
@@ -103,28 +113,31 @@ def _examine(dataset: Dataset, sample: Sample) -> _Finding:
         found.problems.append(str(error))
     spec = InputSpec(32, 32, PLANES if dataset.instrument else 1, instrument=dataset.instrument)
     try:
-        with sample.naming_files():
-            image, depth = sample.read(dataset.has_depth)
-            if dataset.instrument:
-                found.thumbnail = thumbnail(prepare(spec, image, None).image)
-                return found
-            if depth is not None:
-                spec = replace(spec, depth=DepthSpec(depth_kind(depth), 1.0))
-            image, depth = decoded(replace(spec, sensor=dataset.sensor), image, depth)
-            found.thumbnail = thumbnail(fitted(spec, image, depth).image)
+        if dataset.instrument:
+            found.thumbnail = thumbnail(sample.frame(spec).image)
+            return found
+        image, depth, found.kind = decoded_pair(dataset, sample)
     except DmcepError as error:
         found.problems.append(str(error))
         return found
-    if spec.depth and depth is not None:
-        found.kind = spec.depth.kind
+    found.thumbnail = thumbnail(fitted(spec, image, None).image)
+    if depth is not None:
         valid = depth[np.isfinite(depth) & (depth != 0)]
         found.figures, found.hole_share = depth_figures(depth), 1 - valid.size / depth.size
-        if valid.size:
-            found.extremes = float(valid.min()), float(valid.max())
-        else:
+        if not valid.size:
             found.problems.append(
                 f"{sample.depth} is all holes. Export it again, or remove the pair."
             )
+            return found
+        found.extremes = round(float(valid.min()), 12), round(float(valid.max()), 12)
+    if (fault := forecast.fault(image, depth)) in LEARNED_CAUSES:
+        found.unusual = fault
+    elif fault:
+        files = " with ".join(map(str, dict.fromkeys(filter(None, (sample.image, sample.depth)))))
+        found.problems.append(
+            f"{files}: {fault}, so `dmcep run` would not judge this frame. Export it again, or "
+            "remove it."
+        )
     return found
 
 

@@ -15,7 +15,7 @@ _ZERO_READING = np.float32(1e-20)
 """Stands for a reading of 0 in decoded depth, where 0 itself is a hole."""
 _SPREAD_PERCENTILE = 95
 _UNUSUAL = 1.5
-_FIGURES_SIDE = 48
+_FIGURES_SIDE, _SCANNED_ROWS = 48, 512
 
 
 class DepthFigures(NamedTuple):
@@ -105,8 +105,9 @@ def _unreachable_codes(
     depth: np.ndarray, sample: DepthSample, spec: DepthSpec, known: set[float]
 ) -> set[float]:
     """Hole codes beyond the relief that the network sees. As readings they would be clipped."""
-    # The sample may miss a small hole, and one pixel of 65535 is a peak after resizing.
-    extremes = [depth.max()] if depth.dtype.kind == "u" else [depth.max(), depth.min()]
+    # The sample may miss a small hole, and a few pixels of 65535 are a peak after resizing.
+    rows = depth[:: max(len(depth) // _SCANNED_ROWS, 1)]
+    extremes = [rows.max()] if depth.dtype.kind == "u" else [rows.max(), rows.min()]
     codes = (sample.counts.keys() | HOLE_CODES.intersection(map(float, extremes))) - known
     if not codes:
         return codes

@@ -10,7 +10,7 @@ from dmcep.core.pixels import by_area
 ORIENTATION_TAG = 0x0112
 _FLIPPED_AXES = {2: (1,), 3: (0, 1), 4: (0,), 5: (), 6: (1,), 7: (0, 1), 8: (0,)}
 _EDGES_SIZE = (96, 96)
-_CLEARLY_BETTER = 0.05
+_CLEARLY_BETTER = 0.03
 
 
 def is_sideways(orientation: int) -> bool:
@@ -39,8 +39,10 @@ def upright_partner(depth: np.ndarray, image: np.ndarray, orientation: int) -> n
         views = [resize_depth(each, _EDGES_SIZE) for each in (depth, turned)]
     except StreamError:  # It is reported when the frame is prepared.
         return depth
-    gray = _edges(np.atleast_3d(by_area(image.astype(np.float32), _EDGES_SIZE))[..., :3].mean(2))
-    as_stored, as_turned = (float((gray * _edges(each)).mean()) for each in views)
+    gray = np.atleast_3d(by_area(image.astype(np.float32), _EDGES_SIZE))[..., :3].mean(2)
+    # A step in depth shows as an edge in gray, or from above as a dark line.
+    lines = _edges(gray) - _detail(np.log1p(gray.clip(0)))
+    as_stored, as_turned = (float((lines * _edges(each)).mean()) for each in views)
     return turned if as_turned > as_stored + _CLEARLY_BETTER else depth
 
 
@@ -49,8 +51,11 @@ def _is_wide(pixels: np.ndarray) -> bool:
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
-    """Fine edges, with mean 0 and variance 1, so that the mean of a product is a correlation."""
-    slope = np.nan_to_num(np.hypot(*np.gradient(values.astype(np.float64))))
-    slope = np.minimum(slope, np.percentile(slope, 90))
-    slope -= cv2.GaussianBlur(slope, (0, 0), 4)
-    return (slope - slope.mean()) / (slope.std() + 1e-12)
+    slope = np.nan_to_num(np.hypot(*np.gradient(values)))
+    return _detail(np.minimum(slope, np.percentile(slope, 90)))
+
+
+def _detail(values: np.ndarray) -> np.ndarray:
+    """With mean 0 and variance 1, so that the mean of a product is a correlation."""
+    fine = values - cv2.GaussianBlur(values, (0, 0), 3)
+    return (fine - fine.mean()) / (fine.std() + 1e-12)

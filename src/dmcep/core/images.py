@@ -61,6 +61,11 @@ class Header(NamedTuple):
         """Width and height in the upright view."""
         return self.stored_size[::-1] if is_sideways(self.orientation) else self.stored_size
 
+    @property
+    def turns_every_page(self) -> bool:
+        pictures = [page.orientation for page in self.pages if page.is_picture]
+        return 1 not in (self.orientation, *pictures)
+
 
 class _Decoded(NamedTuple):
     pages: list[np.ndarray]
@@ -115,7 +120,7 @@ def read_pair(image: Path, depth: Path) -> tuple[np.ndarray, np.ndarray]:
         raise DmcepError(f"{image} has no second page with depth. Add one, or a depth file.")
     second = first if depth == image else _read(depth)
     values = _depth_page(second, depth)
-    if first.header and not (second.header and second.header.orientation != 1):
+    if first.header and not (second.header and second.header.turns_every_page):
         values = upright_partner(values, first.pages[0], first.header.orientation)
     return first.pages[0], values
 

@@ -58,8 +58,8 @@ def read_named(path: Path, image: Path | None) -> NamedBoxes:
 
 
 def is_labelme(path: Path) -> bool:
-    with path.open("rb") as file:  # The picture itself may follow, as megabytes of text.
-        return b'"shapes"' in file.read(2**16) or b'"shapes"' in read_limited(path, LARGEST_JSON_MB)
+    with path.open("rb") as file:
+        return bool(re.search(rb'"(shapes|imageData)"\s*:', file.read(2**16)))
 
 
 def load_json(path: Path) -> Any:

@@ -334,14 +334,14 @@ def test_a_flat_folder_is_split_with_neighbours_together(tmp_path, count, folder
         for number in range(count):
             (tmp_path / folder / f"frame {number}.{suffix}").touch()
     (tmp_path / "classes.txt").write_text("a\nb\n")
-    fates = {}
+    assigned = {}
     for split in "train", "val", "test":
         samples = open_dataset(tmp_path).samples(split)
         assert samples == open_dataset(tmp_path).samples(split)
         own = {int(x.image.stem[6:]): split for x in samples}
-        assert not fates.keys() & own.keys()
-        fates |= own
-    order = [fates[number] for number in range(count)]
+        assert not assigned.keys() & own.keys()
+        assigned |= own
+    order = [assigned[number] for number in range(count)]
     assert sum(np.array(order[1:]) != order[:-1]) <= 4 * (1 + count // 1000)
     assert order.count("train") / count == pytest.approx(0.8, abs=1.5 / count + 0.01)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import yaml
+from yaml.constructor import BaseConstructor, SafeConstructor
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited
@@ -21,14 +22,23 @@ _MOST_ALIASES = 24
 """Aliases of aliases multiply, and a few lines could stand for gigabytes."""
 
 
+class _AliasCountingLoader(yaml.SafeLoader):
+    aliases = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        self.aliases += self.check_event(yaml.AliasEvent)
+        if self.aliases > _MOST_ALIASES:
+            raise yaml.YAMLError(f"it has over {_MOST_ALIASES} aliases")
+        return super().compose_node(parent, index)
+
+
 def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
     """With `as_text` every value stays as it was typed, so that a class may be called `no`."""
     text = read_limited(path, LARGEST_SETTINGS_MB)
     try:
-        if sum(isinstance(each, yaml.AliasEvent) for each in yaml.parse(text)) > _MOST_ALIASES:
-            raise yaml.YAMLError(f"it has over {_MOST_ALIASES} aliases")
-        _check_keys(yaml.compose(text), path)
-        content = yaml.load(text, yaml.BaseLoader if as_text else yaml.SafeLoader)
+        _check_keys(root := yaml.compose(text, _AliasCountingLoader), path)
+        constructor = BaseConstructor() if as_text else SafeConstructor()
+        content = constructor.construct_document(root) if root else None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         if isinstance(error, yaml.reader.ReaderError):
             decoded_text(text, path)
@@ -103,7 +113,7 @@ def _check_keys(node: yaml.Node | None, path: Path) -> None:
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         if (name := str(key.value)) in seen:
             line = key.start_mark.line + 1
-            raise DmcepError(f"{path}, line {line}: `{name}` stands twice. Keep one.")
+            raise DmcepError(f"{path}, line {line}: `{name}` is a duplicate key. Keep one.")
         seen.add(name)
         _check_keys(value, path)
 

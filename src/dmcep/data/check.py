@@ -15,11 +15,11 @@ from dmcep.core.preprocess import fitted
 from dmcep.core.progress import progress
 from dmcep.core.spec import InputSpec
 from dmcep.data.dataset import Dataset
+from dmcep.data.duplicates import duplicates, thumbnail
 from dmcep.data.forecast import RunForecast, decoded_pair
 from dmcep.data.partners import orphans, passed_over_in, unread_type
 from dmcep.data.sample import Sample
 from dmcep.data.survey import usual_depth
-from dmcep.data.twins import thumbnail, twins
 
 
 @dataclass
@@ -66,7 +66,7 @@ def check_dataset(dataset: Dataset) -> dict[str, SplitReport]:
         findings[split] = list(progress(examined, f"Checking {split}", len(samples)))
         reports[split] = SplitReport()
     _compare_units([found for split in findings.values() for found in split])
-    _find_twins(findings)
+    _find_duplicates(findings)
     listed: set[Path] = set()
     for split, own in findings.items():
         reports[split] = _summary(own, dataset.names)
@@ -158,9 +158,9 @@ def _compare_units(findings: list[_Finding]) -> None:
             )
 
 
-def _find_twins(findings: dict[str, list[_Finding]]) -> None:
+def _find_duplicates(findings: dict[str, list[_Finding]]) -> None:
     seen = [(k, x) for k, own in findings.items() for x in own if x.thumbnail is not None]
-    for later, earlier in twins([(k, x.sample.image, x.thumbnail) for k, x in seen]):
+    for later, earlier in duplicates([(k, x.sample.image, x.thumbnail) for k, x in seen]):
         (split, found), (other_split, other) = seen[later], seen[earlier]
         found.problems.append(
             f"{found.sample.image} in {split} is the same picture as {other.sample.image} in "

@@ -13,8 +13,8 @@ def seeded_split(samples: list[Sample], split: str) -> list[Sample]:
     ordered = sorted(samples, key=lambda sample: in_number_order(str(sample.image)))
     tenths = -(-len(ordered) // (10 * _LONGEST_STRETCH))
     count = min(10 * tenths, len(ordered))
-    fates = (["val", "test"] * tenths + ["train"] * count)[:count]
+    assigned = (["val", "test"] * tenths + ["train"] * count)[:count]
     if count < 3:
-        fates = ["train", "val"][:count]
-    random.Random(0).shuffle(fates)
-    return [x for i, x in enumerate(ordered) if fates[i * count // len(ordered)] == split]
+        assigned = ["train", "val"][:count]
+    random.Random(0).shuffle(assigned)
+    return [x for i, x in enumerate(ordered) if assigned[i * count // len(ordered)] == split]

@@ -1,4 +1,4 @@
-"""Finds pictures that stand in two splits, also under another name or saved again."""
+"""Finds duplicate pictures in two splits, also under another name or saved again."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,8 +20,8 @@ def thumbnail(image: np.ndarray) -> np.ndarray:
     return by_area(np.hstack(list(image.transpose(2, 0, 1))), _THUMBNAIL).ravel()
 
 
-def twins(frames: Sequence[tuple[str, Path, Any]]) -> Iterator[tuple[int, int]]:
-    """Given each frame's split, file and thumbnail: a frame, and its twin in an earlier split."""
+def duplicates(frames: Sequence[tuple[str, Path, Any]]) -> Iterator[tuple[int, int]]:
+    """Given each frame's split, file and thumbnail: a frame, and its copy in an earlier split."""
     if not frames:
         return
     splits = list(dict.fromkeys(split for split, _, _ in frames))

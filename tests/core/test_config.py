@@ -5,7 +5,7 @@ import pytest
 from dmcep.compress.recipe import CompressRecipe
 from dmcep.core.config import load_settings, parse, read_yaml
 from dmcep.core.errors import DmcepError
-from dmcep.export.import_spec import ImportSpec
+from dmcep.importing.spec import ImportSpec
 from dmcep.runtime.backends.tensorrt.build import BuildSettings
 from dmcep.service.settings import RunSettings
 from dmcep.train.recipe import BSCAN_RECIPE, Recipe

@@ -136,6 +136,13 @@ def test_one_pixel_of_65535_is_a_hole(pairs, spec):
     assert_same([prepare(spec, image, code)], [prepare(spec, image, zero)])
 
 
+def test_the_highest_reading_of_a_stretched_map_is_no_hole():
+    depth = np.random.default_rng(0).normal(55000, 2000, (128, 128)).clip(1, 64000).astype("u2")
+    depth[0, 0] = 65535
+    spec = InputSpec(128, 128, 1, DepthSpec("uint16", 4000.0))
+    assert np.isfinite(prepare(spec, np.zeros_like(depth, np.uint8), depth).depth).all()
+
+
 @pytest.mark.parametrize("form", HEIGHTS)
 def test_a_single_frame_of_heights_is_refused_until_its_sensor_is_stated(pairs, spec, form):
     pair = converted(pairs, form)[0]

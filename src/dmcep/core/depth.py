@@ -113,7 +113,7 @@ def _unreachable_codes(
         return codes
     reach = DEPTH_LIMIT * max(spec.range, sample.quantile(0.75) - sample.quantile(0.25))
     far = (code for code in codes if abs(code - sample.level) > reach)
-    return {code for code in far if sample.is_outside(code) or sample.is_spike(code)}
+    return {code for code in far if sample.is_apart(code) or sample.is_spike(code)}
 
 
 def _check_unsigned(sample: DepthSample, spec: DepthSpec, may_wrap: bool) -> None:

@@ -9,6 +9,7 @@ HOLE_CODES = frozenset((0, -1, -9999, 32768, *_TYPE_LIMITS, _FLOAT_MAX, -_FLOAT_
 _CODES = np.array(sorted(HOLE_CODES), np.float64)
 _BOUNDS = np.column_stack([_CODES, np.nextafter(_CODES, np.inf)])
 _NEIGHBOURS, _SPIKE, _LEAST_COUNT = 3, 3, 8
+_APART = 0.25
 _STRAY = 0.005
 """The share of readings at either end that may be wild."""
 
@@ -55,6 +56,10 @@ class DepthSample:
         low, high = self.readings[[0, -1]].tolist()
         return not low - margin * (high - low) <= code <= high + margin * (high - low)
 
+    def is_apart(self, code: float) -> bool:
+        """Unlike the highest point of a map that was stretched to 65535."""
+        return self.is_outside(code, _APART)
+
     def is_spike(self, code: float) -> bool:
         """Whether `code` is far more frequent than the values next to it, as no reading is."""
         values, counts = np.unique(self.readings, return_counts=True)
@@ -66,7 +71,7 @@ class DepthSample:
         """The codes that mark holes here."""
         # A value that most of the frame has, and that other readings adjoin, is a flat track bed.
         spikes = {x for x, n in self.counts.items() if 2 * n < self.size and self.is_spike(x)}
-        clear = {x for x in self.counts if self.is_outside(x, 0 if x in spikes else 0.25)}
+        clear = {x for x in self.counts if self.is_outside(x, 0 if x in spikes else _APART)}
         return clear if clear or self.has_nan else spikes
 
 

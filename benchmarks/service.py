@@ -8,6 +8,7 @@ With --kills N it kills one replay N times, and compares its findings with an un
 """
 
 import json
+import math
 import re
 import shutil
 import sqlite3
@@ -32,6 +33,7 @@ from dmcep.core.preprocess import to_feed
 from dmcep.core.table import Table
 from dmcep.runtime.bundle import Bundle
 from dmcep.service.account import account
+from dmcep.service.ledger import ONE_STREAM_FRAMES
 from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.store import FILE
 from dmcep.workflows.running import run_service
@@ -118,14 +120,23 @@ def compared(
 def repeated(
     line: Path, source: Path, suffixes: tuple[str, str], count: int
 ) -> tuple[list[list[Path]], tuple[int, int]]:
-    """`count` pairs in one format. Those beyond the line's own are links to earlier ones."""
-    columns = []
-    for folder, suffix in zip(("images", "depth"), suffixes, strict=True):
+    """`count` pairs in one format, from the line's own frames over and over.
+
+    The service takes equal frames for a frozen camera, so each lap has other noise in one corner.
+    To save room, later files are links: at different periods for gray and depth, so that no pair
+    comes twice.
+    """
+    columns, size = [], len([*(line / "images").iterdir()])
+    laps = math.ceil(max(ONE_STREAM_FRAMES / size, math.sqrt(count / size)))
+    periods = laps * size, (laps + 1) * size
+    for folder, suffix, period in zip(("images", "depth"), suffixes, periods, strict=True):
         (source / folder).mkdir(parents=True)
         paths = [source / folder / f"{number:06d}{suffix}" for number in range(count)]
         originals = sorted((line / folder).iterdir())
-        for original, path in zip(originals, paths, strict=False):
-            pixels = cv2.imread(str(original), cv2.IMREAD_UNCHANGED)
+        for number, path in enumerate(paths[:period]):
+            pixels = cv2.imread(str(originals[number % size]), cv2.IMREAD_UNCHANGED)
+            corner = pixels[: len(pixels) // 20, : len(pixels) // 20]
+            corner ^= np.random.default_rng(number).integers(0, 16, corner.shape, corner.dtype)
             if suffix == ".npy":
                 np.save(path, pixels)
             elif suffix == ".raw":
@@ -134,8 +145,8 @@ def repeated(
                 cv2.imwrite(
                     str(path), pixels, [cv2.IMWRITE_TIFF_COMPRESSION, 1] * (suffix == ".tif")
                 )
-        for number in range(len(originals), count):
-            paths[number].hardlink_to(paths[number % len(originals)])
+        for number in range(period, count):
+            paths[number].hardlink_to(paths[number % period])
         columns.append(paths)
     return [list(pair) for pair in zip(*columns, strict=True)], pixels.shape[::-1]
 

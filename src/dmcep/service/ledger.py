@@ -16,7 +16,7 @@ from dmcep.service.thumbnails import is_copy, thumbnail
 FROZEN = "the camera is frozen", "depth is frozen"
 _SEEN = "inspected", "unjudged"
 _NAMESAKES = 8
-_ONE_STREAM_FRAMES = 1024
+ONE_STREAM_FRAMES = 1024
 """How far back one stream's checksum is looked for. Further back, 32 bits would match by chance."""
 
 
@@ -169,7 +169,7 @@ class Ledger:
         image, depth = outcome.signatures
         values = {"image": image, "depth": depth, "row": entry.row, "leg": entry.identity.leg}
         values |= {"session": self.store.session if self.live else None}
-        near = f"id > :row - {_ONE_STREAM_FRAMES}"
+        near = f"id > :row - {ONE_STREAM_FRAMES}"
         matches = (
             f"image_crc = :image AND (depth_crc = :depth OR {near})",
             f"depth_crc = :depth AND {near}",

@@ -13,7 +13,7 @@ from dmcep import api
 from dmcep.cli.main import app, main
 from dmcep.core.config import parse, read_yaml
 from dmcep.data.dataset import open_dataset
-from dmcep.export.import_spec import ImportSpec
+from dmcep.importing.spec import ImportSpec
 from dmcep.service.settings import load_run_settings
 from dmcep.train import loop
 from dmcep.train.batches import batches

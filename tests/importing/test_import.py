@@ -109,7 +109,7 @@ def stranger(thin, dataset, tmp_path_factory):
 def imported(stranger, dataset):
     path = stranger[1]
     result = import_detector(path, path.parent / "bundle", path.parent / "spec.yaml", dataset)
-    assert (result.evaluation.overall.map50 > 0.7, result.doubts) == (True, [])
+    assert (result.evaluation.overall.map50 > 0.7, result.warnings) == (True, [])
     return path.parent / "bundle"
 
 

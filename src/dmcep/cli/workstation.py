@@ -184,11 +184,13 @@ def import_(
         title = f"{figures['images']} {'synthetic ' * dataset.synthetic}val frames"
         print_table(evaluation_table(figures, title))
     print(f"Wrote {out}" + ". Add --data to measure it, and to check its spec." * (not dataset))
-    if imported.doubts:
+    if imported.warnings:
         print(
-            "WARNING: the preprocessing seems to be described wrongly.", *imported.doubts, sep="\n"
+            "WARNING: the preprocessing seems to be described wrongly.",
+            *imported.warnings,
+            sep="\n",
         )
-    save_json(json, figures | {"doubts": imported.doubts})
+    save_json(json, figures | {"doubts": imported.warnings})
 
 
 def _start_process(device: str | None) -> bool:

@@ -28,7 +28,7 @@ from dmcep.model.counting import gflops
 class Imported:
     spec: ImportSpec
     evaluation: Evaluation | None = None
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     """Signs that the preprocessing is described wrongly."""
 
 

@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from dmcep.model.head import BINS, FIRST_BIN, cell_grid
-from dmcep.train.assigner import Targets, assign, complete_iou
-from dmcep.train.loss import distribution_focal_loss
+from dmcep.model.head import BINS, FIRST_BIN, Prediction, cell_grid
+from dmcep.train.assigner import CROWD, Targets, assign, complete_iou
+from dmcep.train.loss import detection_loss, distribution_focal_loss
 
 
 def test_complete_iou_on_a_worked_example():
@@ -34,3 +34,14 @@ def test_an_object_between_cell_centres_still_gets_cells_and_padding_gets_none()
     assert len(chosen) >= 4
     assert set(kinds.tolist()) == {1}
     assert (wanted.boxes[0, chosen] == targets.boxes[0, 0]).all()
+
+
+def test_a_crowd_region_is_neither_object_nor_background():
+    cells = cell_grid(64, 64)
+    logits = torch.zeros(1, len(cells), 3, requires_grad=True)
+    targets = Targets(torch.tensor([[[0.0, 0, 32, 64]]]), torch.tensor([[CROWD - 1]]))
+    prediction = Prediction(sides=torch.zeros(1, len(cells), 4 * BINS), classes=logits)
+    detection_loss(prediction, cells, targets).backward()
+    untaught = logits.grad[0] == 0
+    assert torch.equal(untaught[:, 1], cells[:, 0] < 32)
+    assert not untaught[:, [0, 2]].any()

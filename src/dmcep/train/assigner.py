@@ -11,10 +11,14 @@ from dmcep.model.head import BINS, FIRST_BIN
 
 _CELLS_PER_OBJECT = 10
 _SCORE_POWER, _OVERLAP_POWER = 0.5, 6.0
+CROWD = -2
 
 
 class Targets(NamedTuple):
-    """A batch's labels, padded to one length with class -1."""
+    """A batch's labels, padded to one length with class -1.
+
+    A crowd region of class `k` has the class `CROWD - k`, so that no cell is assigned to it.
+    """
 
     boxes: Tensor
     classes: Tensor
@@ -73,6 +77,14 @@ def assign(scores: Tensor, boxes: Tensor, cells: Tensor, targets: Targets) -> As
     wanted = torch.zeros_like(scores)
     wanted.scatter_(-1, classes.gather(1, owner)[..., None], quality.amax(1)[..., None])
     return Assignment(targets.boxes.take_along_dim(owner[..., None], 1), wanted)
+
+
+def in_crowd(cells: Tensor, targets: Targets, class_count: int) -> Tensor:
+    """Batch x cells x classes: whether the cell lies in a crowd region of that class."""
+    centres, truth = cells[:, None, :2], targets.boxes[:, None]
+    inside = ((centres >= truth[..., :2]) & (centres < truth[..., 2:])).all(-1)
+    kinds = targets.classes[..., None] == CROWD - torch.arange(class_count, device=cells.device)
+    return inside.float() @ kinds.float() > 0
 
 
 def _sides(boxes: Tensor) -> Tensor:

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dmcep.core.boxes import Labels
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import core_count, ordered_map
 from dmcep.core.preprocess import Feed, to_feed
 from dmcep.core.spec import STRIDES
 from dmcep.data.augment import training_view
 from dmcep.data.frames import FrameSet
-from dmcep.train.assigner import Targets
+from dmcep.train.assigner import CROWD, Targets
 from dmcep.train.distributed import SINGLE_PROCESS, Distributed
 from dmcep.train.recipe import Schedule
 
@@ -58,10 +59,11 @@ def batches(
     def build(step: int) -> tuple[Feed, Targets]:
         rng = np.random.default_rng([schedule.seed, epoch, step + 1, dist.rank])
         samples = [training_view(frames, index, augment, crop, rng) for index in rows[step]]
-        most = max(1, *(len(labels.classes) for _, labels in samples))
+        truths = [_with_crowd_rows(labels) for _, labels in samples]
+        most = max(1, *(len(labels.classes) for labels in truths))
         boxes = np.zeros((len(samples), most, 4), np.float32)
         classes = np.full((len(samples), most), -1)
-        for row, (_, labels) in enumerate(samples):
+        for row, labels in enumerate(truths):
             boxes[row, : len(labels.classes)] = labels.boxes
             classes[row, : len(labels.classes)] = labels.classes
         targets = Targets(torch.from_numpy(boxes), torch.from_numpy(classes))
@@ -70,6 +72,12 @@ def batches(
     # With few cores, a thread that reads ahead only stalls PyTorch's own threads.
     steps = range(len(rows))
     return ordered_map(build, steps) if core_count() > 4 else map(build, steps)
+
+
+def _with_crowd_rows(labels: Labels) -> Labels:
+    if labels.crowd is None:
+        return labels
+    return Labels.joined([labels, Labels(labels.crowd.boxes, CROWD - labels.crowd.classes)])
 
 
 def _shown(frames: FrameSet, schedule: Schedule) -> np.ndarray:

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dmcep.model.head import BINS, FIRST_BIN, Prediction, decode_boxes
-from dmcep.train.assigner import Targets, assign, complete_iou
+from dmcep.train.assigner import Targets, assign, complete_iou, in_crowd
 
 CLASS_WEIGHT, BOX_WEIGHT, DFL_WEIGHT = 0.5, 7.5, 1.5
 
@@ -13,11 +13,15 @@ def detection_loss(prediction: Prediction, cells: Tensor, targets: Targets) -> T
     sides, logits = prediction.sides.float(), prediction.classes.float()
     boxes = decode_boxes(sides, cells)
     wanted = assign(logits.detach().sigmoid(), boxes.detach(), cells, targets)
+    # A crowd region holds objects that have no box, and they must not be learned as background.
+    counted = (wanted.scores > 0) | ~in_crowd(cells, targets, logits.shape[-1])
     weight = wanted.scores.sum(-1)
     frame, cell = weight.nonzero(as_tuple=True)
     weight, truth, cells = weight[frame, cell], wanted.boxes[frame, cell], cells[cell]
 
-    bce = functional.binary_cross_entropy_with_logits(logits, wanted.scores, reduction="sum")
+    bce = functional.binary_cross_entropy_with_logits(
+        logits, wanted.scores, counted.float(), reduction="sum"
+    )
     box = 1 - complete_iou(boxes[frame, cell], truth)
     reach = (truth - cells[:, :2].repeat(1, 2)) * truth.new_tensor([-1, -1, 1, 1]) / cells[:, 2:]
     dfl = distribution_focal_loss(sides[frame, cell].view(-1, 4, BINS), reach).mean(-1)

@@ -18,7 +18,7 @@ from dmcep.data.synth.line import write_line
 from dmcep.export.layers import LayerGraph
 from dmcep.model.head import cell_grid, decode_boxes
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.loading import SIMULATED, cpu_backends
+from dmcep.runtime.loading import cpu_backends
 from dmcep.train.teacher import taught_samples
 from dmcep.workflows.importing import import_detector
 
@@ -124,7 +124,7 @@ def toy(tmp_path):
     return exported(Toy(), [torch.zeros(1, 3, 64, 96)], tmp_path / "toy.onnx", metadata)
 
 
-@pytest.mark.parametrize("backend", [*cpu_backends(), SIMULATED])
+@pytest.mark.parametrize("backend", [*cpu_backends(), "tensorrt-simulated"])
 def test_the_bundle_gives_the_boxes_of_the_detectors_own_code(imported, stranger, dataset, backend):
     detector = Detector(imported, backend, confidence=0.3)
     for sample in dataset.samples("test")[:3]:
@@ -226,7 +226,7 @@ def test_int8_leaves_a_decoding_convolution_in_float(toy, tmp_path):
         "location_Conv",
     ]
     wanted = graph_backend(bundle.graph("cpu"), "onnxruntime")(to_feed(frames[:1]))[1]
-    for target, backends in ("cpu", cpu_backends()), ("tensorrt", [SIMULATED]):
+    for target, backends in ("cpu", cpu_backends()), ("tensorrt", ["tensorrt-simulated"]):
         content = lower(graph, target, "int8", ranges).content
         kinds = [node.op_type for node in onnx.load_from_string(content).graph.node]
         decoding = kinds[len(kinds) - kinds[::-1].index("Softmax") :]

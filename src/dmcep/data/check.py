@@ -65,7 +65,8 @@ def check_dataset(dataset: Dataset) -> dict[str, SplitReport]:
         examined = ordered_map(lambda sample: _examine(dataset, sample, forecast), samples)
         findings[split] = list(progress(examined, f"Checking {split}", len(samples)))
         reports[split] = SplitReport()
-    _compare_units([found for split in findings.values() for found in split])
+    everything = [found for split in findings.values() for found in split]
+    _compare_units(everything, dataset.has_depth and bool(dataset.sensor.depth_signed))
     _find_duplicates(findings)
     listed: set[Path] = set()
     for split, own in findings.items():
@@ -141,9 +142,9 @@ def _examine(dataset: Dataset, sample: Sample, forecast: RunForecast) -> _Findin
     return found
 
 
-def _compare_units(findings: list[_Finding]) -> None:
+def _compare_units(findings: list[_Finding], signed: bool) -> None:
     with_depth = [found for found in findings if found.kind]
-    usual = usual_depth([found.figures for found in with_depth if found.figures])
+    usual = None if signed else usual_depth([x.figures for x in with_depth if x.figures])
     for found in with_depth:
         try:
             with found.sample.naming_files():

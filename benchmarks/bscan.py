@@ -17,7 +17,6 @@ import typer
 
 from dmcep import Detector
 from dmcep.benchmarks.compare import compare_runs
-from dmcep.benchmarks.tables import change, evaluation_table, percent
 from dmcep.benchmarks.thresholds import with_chosen_thresholds
 from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
@@ -30,6 +29,7 @@ from dmcep.data.augment import Augmentation
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth import bscan
 from dmcep.data.synth.write import write_bscan_set
+from dmcep.reports.tables import change, evaluation_table, percent
 from dmcep.workflows.evaluation import evaluate_split
 
 app = typer.Typer()

@@ -20,7 +20,6 @@ import typer
 
 from dmcep.benchmarks.compare import compare
 from dmcep.benchmarks.evaluate import evaluate
-from dmcep.benchmarks.tables import change, percent
 from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
 from dmcep.compress.costs import COST_MODELS
@@ -42,6 +41,7 @@ from dmcep.model.cuda_backend import CudaBackend
 from dmcep.model.device import pick_device
 from dmcep.model.fold import folded
 from dmcep.model.network import Dmcep
+from dmcep.reports.tables import change, percent
 from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.train.recipe import Recipe, Schedule

@@ -19,7 +19,6 @@ import typer
 
 from dmcep.benchmarks.compare import compare
 from dmcep.benchmarks.evaluate import evaluate
-from dmcep.benchmarks.tables import change, percent
 from dmcep.benchmarks.thresholds import with_chosen_thresholds
 from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
@@ -35,6 +34,7 @@ from dmcep.data.frames import FrameSet
 from dmcep.export.trace import trace
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.network import Dmcep
+from dmcep.reports.tables import change, percent
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import cpu_backends, open_backend
 from dmcep.runtime.pipeline import Pipeline

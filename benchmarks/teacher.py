@@ -14,12 +14,12 @@ import typer
 
 from dmcep import Detector
 from dmcep.benchmarks.compare import compare
-from dmcep.benchmarks.tables import change, percent
 from dmcep.cli.output import print_table, show_log
 from dmcep.core.machine import keep_freed_memory
 from dmcep.core.table import Table
 from dmcep.data.dataset import open_dataset
 from dmcep.model.architecture import Architecture
+from dmcep.reports.tables import change, percent
 from dmcep.train.recipe import Recipe, Schedule
 from dmcep.train.run import BEST, train
 from dmcep.workflows.evaluation import evaluate_split

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from dmcep.benchmarks.sections import Contender, frontier
+from dmcep.reports.plots import Contender, frontier
 from dmcep.workflows.bench import bench
 
 
@@ -60,6 +60,31 @@ def test_two_devices_merge_into_one_page(cli, figures, browse, tmp_path):
 
     files[1].write_text(json.dumps(figures | {"data": "other"}))
     assert "other frames" in cli("merge", *files, "--out", out)[2]
+
+
+def test_on_a_phone_every_chart_fits_and_can_be_read(cli, figures, browse, tmp_path):
+    long = {"hardware": "An industrial computer with a very long name, " * 3}
+    models = [
+        each | {"model": "/runs/" + "deep/" * 20 + each["model"]} for each in figures["models"]
+    ]
+    (tmp_path / "a.json").write_text(json.dumps(figures | long | {"models": models}))
+    assert cli("merge", tmp_path / "a.json", "--out", tmp_path / "a.html")[0] == 0
+    page = browse(tmp_path / "a.html")
+    page.set_viewport_size({"width": 360, "height": 640})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    chart = page.locator("svg:visible").first
+    frame, texts = chart.bounding_box(), [x.bounding_box() for x in chart.locator("text").all()]
+    assert chart.locator("circle").count() == 2
+    assert min(each["height"] for each in texts) >= 11
+    assert min(each["x"] for each in texts) >= frame["x"] - 1
+    assert max(each["x"] + each["width"] for each in texts) <= frame["x"] + frame["width"] + 1
+
+
+def test_a_file_that_is_no_benchmark_is_named(cli, figures, tmp_path):
+    models = [each | {"against_first": {"classes": {}}} for each in figures["models"]]
+    (tmp_path / "a.json").write_text(json.dumps(figures | {"models": models}))
+    status, _, error = cli("merge", tmp_path / "a.json", "--out", tmp_path / "a.html")
+    assert (status, "a.json is not a benchmark" in error) == (2, True)
 
 
 def test_the_frontier_leaves_out_what_is_beaten():

@@ -6,8 +6,6 @@ import pytest
 
 from dmcep import Detector
 from dmcep.benchmarks.evaluate import evaluate
-from dmcep.benchmarks.ladder_report import ladder_html
-from dmcep.benchmarks.tables import ladder_summary
 from dmcep.compress import run
 from dmcep.compress.budget import Budget
 from dmcep.compress.measure import Measurer
@@ -19,6 +17,8 @@ from dmcep.compress.search import stages
 from dmcep.core.errors import DmcepError
 from dmcep.data.frames import FrameSet
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
+from dmcep.reports.compress_page import ladder_html
+from dmcep.reports.tables import ladder_summary
 from dmcep.runtime.bundle import Bundle
 from dmcep.train.loop import Trainer
 from dmcep.workflows.demo import CHECKPOINT

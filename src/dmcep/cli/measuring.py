@@ -31,9 +31,9 @@ def bench(
     threads: Threads = None,
 ) -> None:
     """Time models in turns, by stage, beside their accuracy."""
-    from dmcep.benchmarks.bench_report import bench_html
-    from dmcep.benchmarks.tables import bench_table, bench_verdicts
     from dmcep.data.dataset import open_dataset
+    from dmcep.reports.bench_page import bench_html
+    from dmcep.reports.tables import bench_summary, bench_table
     from dmcep.workflows import bench as workflow
 
     check_target(json)
@@ -44,10 +44,7 @@ def bench(
         models, dataset, split, seconds, backend, threads, batches, metres_per_frame, max_drop
     )
     print_table(bench_table(figures))
-    for line in bench_verdicts(figures):
-        print(line)
-    print("End to end starts from full-size arrays, after decoding.")
-    print(", ".join(f"{name} {each}" for name, each in figures["versions"].items()))
+    print(*bench_summary(figures), sep="\n")
     save_json(json, figures)
     if html:
         write_atomic(html, bench_html([figures], max_drop).encode())
@@ -59,7 +56,7 @@ def merge(
     max_drop: ChartBudget = 1.0,
 ) -> None:
     """Merge the benchmarks of several devices into one report."""
-    from dmcep.benchmarks.bench_report import bench_html, read_results
+    from dmcep.reports.bench_page import bench_html, read_results
 
     check_target(out, ".html")
     write_atomic(out, bench_html(read_results(results), max_drop).encode())

@@ -79,8 +79,8 @@ def eval(
 ) -> None:
     """Measure precision, recall, F1 and COCO mAP, overall and by class."""
     from dmcep.api import evaluate
-    from dmcep.benchmarks.tables import evaluation_table
     from dmcep.data.dataset import open_dataset
+    from dmcep.reports.tables import evaluation_table
     from dmcep.workflows.detector import Detector
 
     check_target(json)

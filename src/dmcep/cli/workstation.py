@@ -172,8 +172,8 @@ def import_(
 ) -> None:
     """Make a bundle of someone else's detector."""
     require_workstation()
-    from dmcep.benchmarks.tables import evaluation_table
     from dmcep.data.dataset import open_dataset
+    from dmcep.reports.tables import evaluation_table
     from dmcep.workflows.importing import import_detector
 
     check_target(json)
@@ -209,7 +209,7 @@ def _start_process(device: str | None) -> bool:
 def _show_compressed(
     compressed: "CompressResult", out: Path, json: Path | None, *notes: str
 ) -> None:
-    from dmcep.benchmarks import tables
+    from dmcep.reports import tables
 
     ladder = compressed.to_json()
     result = ladder["result"]

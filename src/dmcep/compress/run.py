@@ -9,7 +9,6 @@ import onnx
 import torch
 
 from dmcep.benchmarks.evaluate import check_scorable
-from dmcep.benchmarks.ladder_report import ladder_html
 from dmcep.compress.cache import FOLDER, Cache, holds_a_run
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.measure import Measurer
@@ -31,6 +30,7 @@ from dmcep.model.bare import BareGraph, Model
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.device import pick_device
 from dmcep.model.network import Dmcep
+from dmcep.reports.compress_page import ladder_html
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of
 from dmcep.runtime.profile import read_profile

@@ -9,9 +9,9 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from dmcep.core.chart import COLOURS, RED, Axis, Chart
 from dmcep.core.page import heading, html_table, page, paragraphs
 from dmcep.core.table import Table
+from dmcep.reports.chart import COLOURS, RED, Axis, Chart
 from dmcep.service.evidence import FOLDER, picture_files
 
 MOST_EMBEDDED, _MOST_UNRECOGNISED_EMBEDDED = 1500, 300

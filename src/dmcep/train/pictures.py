@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.core.chart import COLOURS, Axis, Chart
 from dmcep.core.echoes import painted
 from dmcep.core.images import encode
 from dmcep.core.pictures import depth_in_colour, with_boxes
 from dmcep.core.preprocess import Feed
 from dmcep.model.architecture import TaskSpec
+from dmcep.reports.chart import COLOURS, Axis, Chart
 from dmcep.train.assigner import Targets
 
 _SAMPLES, _SIDE_PX = 8, 384

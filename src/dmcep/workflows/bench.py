@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dmcep.benchmarks.bench_report import FORMAT
 from dmcep.benchmarks.compare import compare
 from dmcep.benchmarks.diagnosis import diagnose, missed_objects
 from dmcep.benchmarks.evaluate import Evaluation
@@ -20,6 +19,7 @@ from dmcep.data.dataset import Dataset
 from dmcep.data.sample import Sample
 from dmcep.eval.worse import AccuracyLimits, accuracy_checks
 from dmcep.jetson.telemetry import sampling_power
+from dmcep.reports.bench_page import FORMAT
 from dmcep.runtime.backends import BACKENDS
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of

@@ -48,7 +48,7 @@ def step_table(ladder: dict[str, Any]) -> Table:
         for step in ladder["steps"]
     ]
     header = ("step", "mAP50", "mAP50-95", "ms", "speed", "MB", "GFLOP", "backend, or why undone")
-    return Table("The ladder, on val", header, rows, text_columns=(0, 7))
+    return Table("Compression steps, on val", header, rows, text_columns=(0, 7))
 
 
 def class_table(classes: dict[str, Any], title: str) -> Table:
@@ -118,8 +118,10 @@ def backend_label(model: dict[str, Any]) -> str:
     return model["backend"] + (f" ({model['variant']})" if model.get("variant") else "")
 
 
-def bench_verdicts(figures: dict[str, Any]) -> Iterator[str]:
+def bench_summary(figures: dict[str, Any]) -> Iterator[str]:
     """Whether each later model is worse than the first, and what was not judged."""
+    yield "End to end starts from full-size arrays, after decoding."
+    yield ", ".join(f"{name} {each}" for name, each in figures["versions"].items())
     first, *others = figures["models"]
     for model in others:
         name, against = model["model"], model["against_first"]
@@ -170,3 +172,26 @@ def bench_table(figures: dict[str, Any]) -> Table:
     frames = "{}x{} ".format(*figures["frame_size"]) + "synthetic " * figures["synthetic"]
     title = f"{figures['hardware']}: {frames}{figures['split']} frames"
     return Table(title, ("", *(model["model"] for model in models)), rows)
+
+
+def confusion_table(title: str, figures: dict[str, Any]) -> Table:
+    names = [f"{number} {name}" for number, name in enumerate(figures["classes"])]
+    header = ("labelled \\ reported", *map(str, range(len(names))), "nothing")
+    rows = [
+        (name, *(str(count or "·") for count in counts))
+        for name, counts in zip([*names, "nothing"], figures["confusion"], strict=True)
+    ]
+    return Table(title, header, rows)
+
+
+def module_table(profiles: dict[str, dict[str, Any]]) -> Table:
+    header = (
+        "module",
+        *(f"{k}, {x['precision'].upper()} on {x['backend']}" for k, x in profiles.items()),
+    )
+    times = [profile["modules_ms"] for profile in profiles.values()]
+    rows = [
+        (module, *(f"{x[module]:.2f} ms ({x[module] / sum(x.values()):.0%})" for x in times))
+        for module in times[0]
+    ]
+    return Table("Time by module, under the profiler", header, rows)

@@ -1,0 +1,37 @@
+"""report.html for a compression run."""
+
+from typing import Any
+
+from dmcep.reports import plots, tables
+from dmcep.reports.chart import Chart
+from dmcep.reports.page import render
+from dmcep.reports.plots import Contender
+
+
+def ladder_html(ladder: dict[str, Any]) -> str:
+    result, chart = ladder["result"], ladder_chart(ladder)
+    curves = plots.pr_curves({name: result[name] for name in ("original", "compressed")})
+    values = {"ladder": ladder, "result": result, "chart": chart, "curves": curves}
+    return render("compress.html", tables=tables, **values)
+
+
+def ladder_chart(ladder: dict[str, Any]) -> Chart:
+    """Each step was timed interleaved with the original, so its place comes from that ratio."""
+    steps, estimated = ladder["steps"], ladder["result"]["estimated"]
+    contenders = [
+        Contender(
+            f"{step['step']} {step['speedup']:.1f}x" if number else "original",
+            1000 / steps[0]["latency_ms"] * step["speedup"],
+            step["map50_95"],
+            step["kept"] and not step["breach"],
+        )
+        for number, step in enumerate(steps)
+        # A cut that waits for its fine-tuning is not a model that anyone would choose.
+        if not step["breach"] or not step["awaits_fine_tuning"]
+    ]
+    return plots.trade_chart(
+        f"Compression steps, on {'synthetic ' * ladder['synthetic']}val frames",
+        {"cost model" if estimated else ladder["hardware"]: contenders},
+        ladder["budget"]["max_drop"],
+        f"{'estimated ' * estimated}frames per second, network alone",
+    )

@@ -15,7 +15,8 @@ def figures(lean_bundle, dataset, tmp_path_factory):
     for graph in manifest["graphs"].values():
         graph["thresholds"][2] = 1
     (deaf / "manifest.json").write_text(json.dumps(manifest))
-    return bench([lean_bundle, deaf], dataset, seconds=0.01, batches=(1, 3), metres_per_frame=0.5)
+    result = bench([lean_bundle, deaf], dataset, seconds=0.01, batches=(1, 3), metres_per_frame=0.5)
+    return result.to_json()
 
 
 def test_the_missed_objects_and_confusions_agree_with_recall(figures):

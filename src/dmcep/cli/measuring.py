@@ -42,7 +42,7 @@ def bench(
     dataset = open_dataset(data)
     figures = workflow.bench(
         models, dataset, split, seconds, backend, threads, batches, metres_per_frame, max_drop
-    )
+    ).to_json()
     print_table(bench_table(figures))
     print(*bench_summary(figures), sep="\n")
     save_json(json, figures)

@@ -1,16 +1,15 @@
-"""Times models in turns, stage by stage, beside their accuracy."""
+"""Times models, interleaved and stage by stage, beside their accuracy."""
 
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from dmcep.benchmarks.compare import compare
-from dmcep.benchmarks.diagnosis import diagnose, missed_objects
+from dmcep.benchmarks.diagnosis import missed_objects
 from dmcep.benchmarks.evaluate import Evaluation
+from dmcep.benchmarks.results import Benchmark, Change, ModelResult, Timings
 from dmcep.benchmarks.stages import TIMED_FRAMES, batch_job, stage_jobs
 from dmcep.benchmarks.timing import time_interleaved
 from dmcep.core.errors import DmcepError
@@ -19,7 +18,6 @@ from dmcep.data.dataset import Dataset
 from dmcep.data.sample import Sample
 from dmcep.eval.worse import AccuracyLimits, accuracy_checks
 from dmcep.jetson.telemetry import sampling_power
-from dmcep.reports.bench_page import FORMAT
 from dmcep.runtime.backends import BACKENDS
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of
@@ -42,7 +40,7 @@ def bench(
     batches: Sequence[int] = BATCHES,
     metres_per_frame: float = 1.0,
     max_drop: float = 1.0,
-) -> dict[str, Any]:
+) -> Benchmark:
     """`end_to_end` starts from full-size arrays. Decoding their files is timed apart."""
     if backend in BACKENDS and not BACKENDS[backend].timed:
         raise DmcepError(f"{backend} says nothing about speed. Use `dmcep eval` with it.")
@@ -50,50 +48,39 @@ def bench(
     detectors = [opened(model) for model in models]
     scored = [evaluate_split(detector, dataset, split) for detector in detectors]
     samples = dataset.samples(split)
-    rows: list[dict[str, Any]] = []
-    for model, detector, evaluation, speed in zip(
+    results: list[ModelResult] = []
+    for model, detector, evaluation, timings in zip(
         models, detectors, scored, _speeds(detectors, samples, batches, seconds), strict=True
     ):
-        name = detector.backend.name
-        rows.append(
-            {
-                "model": str(model),
-                "backend": name,
-                "variant": detector.backend.variant,
-                **speed,
-                **_sustained(
-                    opened(model, throughput=True),
-                    samples[:TIMED_FRAMES],
-                    seconds,
-                    metres_per_frame,
-                ),
-                **footprint(model, name, threads, samples[0], detector.spec),
-                **evaluation.to_json(),
-                **diagnose(evaluation),
-                "profile": asdict(profile_bundle(Bundle(model), name)) if model.is_dir() else None,
-                "against_first": _change(scored[0], evaluation, samples, detector, max_drop)
-                if rows and evaluation.names == scored[0].names
-                else None,
-            }
+        name, variant = detector.backend.name, detector.backend.variant
+        fps, joules = _sustained(opened(model, throughput=True), samples[:TIMED_FRAMES], seconds)
+        comparable = results and evaluation.names == scored[0].names
+        results.append(
+            ModelResult(
+                *(str(model), name, variant, timings, fps, joules, 3.6 * metres_per_frame * fps),
+                *footprint(model, name, threads, samples[0], detector.spec),
+                evaluation,
+                profile_bundle(Bundle(model), name) if model.is_dir() else None,
+                _change(scored[0], evaluation, samples, detector, max_drop) if comparable else None,
+            )
         )
     height, width = samples[0].read(with_depth=False)[0].shape[:2]
-    return {
-        "format": FORMAT,
-        "hardware": " and ".join(dict.fromkeys(device_of(x.backend.name) for x in detectors)),
-        "versions": versions(),
-        "threads": threads,
-        "metres_per_frame": metres_per_frame,
-        "data": dataset.fingerprint(split),
-        "split": split,
-        "synthetic": dataset.synthetic,
-        "frame_size": [width, height],
-        "models": rows,
-    }
+    return Benchmark(
+        hardware=" and ".join(dict.fromkeys(device_of(x.backend.name) for x in detectors)),
+        versions=versions(),
+        threads=threads,
+        metres_per_frame=metres_per_frame,
+        data=dataset.fingerprint(split),
+        split=split,
+        synthetic=dataset.synthetic,
+        frame_size=(width, height),
+        models=results,
+    )
 
 
 def _speeds(
     detectors: Sequence[Detector], samples: Sequence[Sample], batches: Sequence[int], seconds: float
-) -> list[dict[str, Any]]:
+) -> list[Timings]:
     jobs: dict[tuple[Detector, str | int], Callable[[], object]] = {}
     for detector in detectors:
         stages = stage_jobs(detector, samples[:TIMED_FRAMES])
@@ -101,32 +88,28 @@ def _speeds(
         jobs |= {(detector, size): batch_job(detector, samples[0], size) for size in batches}
     timed = time_interleaved(jobs, seconds)
     return [
-        {
-            "network_fps": 1000 / timed[detector, "network"].p50_ms,
-            "end_to_end_fps": 1000 / timed[detector, "end_to_end"].p50_ms,
-            "stages": {stage: asdict(timed[detector, stage]) for stage in stages},
-            "frames_per_call": detector.backend.batch,
-            "batch_fps": {str(n): 1000 * n / timed[detector, n].p50_ms for n in batches},
-        }
+        Timings(
+            1000 / timed[detector, "network"].p50_ms,
+            1000 / timed[detector, "end_to_end"].p50_ms,
+            {stage: timed[detector, stage] for stage in stages},
+            detector.backend.batch,
+            {str(n): 1000 * n / timed[detector, n].p50_ms for n in batches},
+        )
         for detector in detectors
     ]
 
 
 def _sustained(
-    detector: Detector, samples: Sequence[Sample], seconds: float, metres_per_frame: float
-) -> dict[str, float | None]:
-    """From files to detections on all cores, which bounds how fast the car may go."""
+    detector: Detector, samples: Sequence[Sample], seconds: float
+) -> tuple[float, float | None]:
+    """FPS and joules per frame, from files on all cores. That bounds how fast the car may go."""
     start = time.perf_counter()
     end = start + 2 * seconds
     offered = itertools.takewhile(lambda _: time.perf_counter() < end, itertools.cycle(samples))
     with sampling_power() as watts:
         count = sum(1 for _ in detect_files(detector, itertools.chain(samples, offered)))
     fps = count / (time.perf_counter() - start)
-    return {
-        "from_files_fps": fps,
-        "top_speed_kmh": 3.6 * metres_per_frame * fps,
-        "joules_per_frame": sum(watts) / len(watts) / fps if watts else None,
-    }
+    return fps, sum(watts) / len(watts) / fps if watts else None
 
 
 def _change(
@@ -135,12 +118,9 @@ def _change(
     samples: Sequence[Sample],
     detector: Detector,
     max_drop: float,
-) -> dict[str, Any]:
+) -> Change:
     comparison = compare(first, evaluation)
     checks = list(accuracy_checks(comparison, AccuracyLimits().allowing(max_drop)))
-    return {
-        **asdict(comparison),
-        "worse": any(each.failed for each in checks),
-        "checks": [asdict(each) for each in checks],
-        "missed": missed_objects(first, evaluation, samples, detector),
-    }
+    missed = missed_objects(first, evaluation, samples, detector)
+    worse = any(each.failed for each in checks)
+    return Change(**vars(comparison), worse=worse, checks=checks, missed=missed)

@@ -17,8 +17,8 @@ from dmcep.workflows.detector import Detector
 
 def footprint(
     model: Path, backend: str, threads: int | None, sample: Sample, spec: InputSpec
-) -> dict[str, float | None]:
-    """From starting Python to the first frame's detections, with the self-test between."""
+) -> tuple[float, float | None]:
+    """Seconds and peak MB from starting Python, through the self-test, to the first boxes."""
     files = str(model), str(sample.image), str(sample.depth or sample.image)
     job = json.dumps([*files, backend, threads, asdict(spec)])
     start = time.time()
@@ -27,7 +27,7 @@ def footprint(
         cause = (child.stderr.splitlines() or ["killed"])[-1]
         raise DmcepError(f"{model} does not start in a second process ({cause}). Free some memory.")
     ready, peak_mb = json.loads(child.stdout.splitlines()[-1])
-    return {"start_up_s": ready - start, "peak_memory_mb": peak_mb}
+    return ready - start, peak_mb
 
 
 def _first_frame(

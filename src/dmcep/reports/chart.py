@@ -9,7 +9,7 @@ from dmcep.reports.page import render
 COLOURS = ("#1f6feb", "#d9480f", "#2b8a3e", "#862e9c", "#0b7285", "#a61e4d")
 GRAY, RED = "#868e96", "#c92a2a"
 Point = tuple[float, float]
-_LETTER_PX, _LINE_PX = 6.4, 14
+_LETTER_PX, _LINE_PX = 7.2, 14
 
 
 class Axis:

@@ -1,28 +1,36 @@
 """Printing. Results go to standard output, and progress to standard error."""
 
+import json
 import logging
-import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.files import write_json
+from dmcep.core.files import read_limited, write_json
 
 if TYPE_CHECKING:
     from dmcep.core.table import Table
 
 _LOG_WIDTH = 150
-# How each kind of result begins. Baselines, manifests and users' own files begin otherwise.
-_BEGINNINGS = {
-    ".json": rb'\{\n  "(map50|backend|best|passed|doubts|device)": |\[\n  \{\n    "name": .*"works"'
-    rb'|\{\n  "(train|frames)": \{\n    "(images|offered)": \d'
-    rb'|\{\n  "format": \d+,\n  "(target|hardware|device)": ',
-    ".html": rb'<!doctype html><html lang="en"><meta charset="utf-8">.*href="data:,"',
-    ".xml": rb'.*<testsuite name="The gate ',
-    ".md": rb"## The gate ",
-    ".csv": rb"(\xef\xbb\xbf)?chainage_m,class,score,frame,",
-}
+_LARGEST_RESULT_MB = 1000
+_RESULT_KEYS = (
+    "backend frames",  # detect
+    "map50 map50_95 images classes",  # eval
+    "doubts",  # import
+    "best epochs",  # train
+    "format target steps result",  # compress
+    "format hardware models",  # bench
+    "format device modules_ms",  # profile
+    "passed checks",  # gate
+    "device backend overall classes",  # gate --update
+    "frames gaps alarms",  # report and status
+    "name works detail",  # each entry of doctor's
+    "images paired hole_share",  # each split of check's
+)
+"""Keys that a JSON result always has. A baseline, a manifest or a label file has no such set."""
+_PAGE_MARKS = '<meta name="generator" content="dmcep">', 'width"><link rel="icon" href="data:,">'
 
 
 class _StandardError(logging.Handler):
@@ -55,17 +63,40 @@ def print_table(table: "Table") -> None:
 
 
 def check_target(path: Path | None, suffix: str = ".json") -> None:
-    """Refuse, before the work, an output that would replace a file that no command wrote so."""
+    """Refuse, before the work, an output that would replace anything but an earlier result."""
     if not path or not path.exists() or (path.is_file() and not path.stat().st_size):
         return
     if path.is_dir() or path.suffix.lower() != suffix:
         raise DmcepError(f"{path} exists and is not a {suffix} file. Choose another name.")
-    with path.open("rb") as file:
-        if not re.match(_BEGINNINGS[suffix], file.read(1000), re.DOTALL):
-            raise DmcepError(
-                f"{path} is not such a result of dmcep, and stays as it is. Remove it, or choose "
-                "another name."
-            )
+    with suppress(ValueError, TypeError, AttributeError, SyntaxError, RecursionError):
+        if _is_result(read_limited(path, _LARGEST_RESULT_MB).decode("utf-8-sig"), suffix):
+            return
+    raise DmcepError(
+        f"{path} is not such a result of dmcep, and stays as it is. Remove it, or choose "
+        "another name."
+    )
+
+
+def _is_result(text: str, suffix: str) -> bool:
+    if suffix == ".json":
+        content = json.loads(text)
+        entries = content if isinstance(content, list) else [*content.values()]
+        return any(
+            group and all(isinstance(x, dict) and x.keys() >= {*keys.split()} for x in group)
+            for keys in _RESULT_KEYS
+            for group in ([content], entries)
+        )
+    if suffix == ".xml":
+        from xml.etree import ElementTree
+
+        cases = ElementTree.fromstring(text).iter("testcase")
+        return {case.get("classname") for case in cases} == {"dmcep.gate"}
+    first, *rest = text.splitlines()
+    if suffix == ".md":
+        return first.startswith("## The gate ") and all(x[:1] in ("", "|") for x in rest)
+    if suffix == ".csv":
+        return {*first.split(",")} >= {"chainage_m", "class", "score", "frame", "evidence"}
+    return any(mark in text for mark in _PAGE_MARKS)
 
 
 def save_json(path: Path | None, figures: Any) -> None:

@@ -87,9 +87,9 @@ class Chart:
         return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
     def placed_labels(self) -> Iterator[tuple[float, float, str, str]]:
-        """Each above its point, or as much higher or lower as it takes to clear the others."""
+        """Each above its point, or as much higher or lower as it takes to clear other marks."""
         left, top, _, bottom = self.frame
-        taken: list[tuple[float, float, float]] = []
+        taken = [(self.across(x), self.down(y) + 4, 5.0) for (x, y), *_ in self.dots]
         for (across, up), text, colour in self.labels:
             half, level = len(text := self.fitted(text)) * _LETTER_PX / 2, self.down(up) + 4
             x = min(max(self.across(across), left + half), self.width - half)

@@ -30,7 +30,7 @@ def ladder_chart(ladder: dict[str, Any]) -> Chart:
         if not step["breach"] or not step["awaits_fine_tuning"]
     ]
     return plots.trade_chart(
-        f"Compression steps, on {'synthetic ' * ladder['synthetic']}val frames",
+        f"Steps, on {'synthetic ' * ladder['synthetic']}val frames",
         {"cost model" if estimated else ladder["hardware"]: contenders},
         ladder["budget"]["max_drop"],
         f"{'estimated ' * estimated}frames per second, network alone",

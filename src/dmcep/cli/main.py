@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dmcep.cli import car, data, measuring, models, target, workstation
+from dmcep.cli import car, data, instrument, measuring, models, target, workstation
 from dmcep.cli.output import show_log
 from dmcep.core.errors import DmcepError
 
@@ -21,6 +21,7 @@ for command in (
     workstation.demo,
     data.synth,
     data.check,
+    instrument.instrument,
     workstation.train,
     workstation.compress,
     workstation.export,

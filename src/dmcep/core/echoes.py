@@ -1,14 +1,15 @@
 """A B-scan as the pixels that its probes drew, and as the planes that a network takes."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from dmcep.core.errors import StreamError
-from dmcep.core.instrument import PROBES, Instrument
+from dmcep.core.instrument import PROBES, Instrument, Pane
 from dmcep.core.palette import probe_map
+from dmcep.core.panes import pane_pixels, panes_in
 
 PLANES = len(PROBES) + 1
 """One for each probe, and one that tells head, web and base apart."""
@@ -40,25 +41,43 @@ class Echoes:
             np.concatenate([part.probe for part in parts]),
         )
 
+    @staticmethod
+    def overlaid(parts: "list[Echoes]") -> "Echoes":
+        if len(parts) == 1:
+            return parts[0]
+        x, y, probe = np.unique(np.hstack([[each.x, each.y, each.probe] for each in parts]), axis=1)
+        return Echoes(parts[0].width, x, y.astype(np.int16), probe.astype(np.uint8))
+
+
+def read_rails(image: np.ndarray, instrument: Instrument) -> list[Echoes]:
+    """Those of each of the instrument's `rails`, from a picture of any length, without specks."""
+    parts: dict[str, list[Echoes]] = {}
+    for pane in panes_in(image, instrument):
+        parts.setdefault(pane.rail, []).append(_read_pane(image, instrument, pane))
+    return [Echoes.overlaid(each) for each in parts.values()]
+
 
 def read_echoes(image: np.ndarray, instrument: Instrument) -> Echoes:
-    """From a picture of any length, a piece at a time, with the specks removed."""
-    if not isinstance(image, np.ndarray) or image.ndim != 3 or image.shape[2] not in (3, 4):
-        raise StreamError("image", "is no colour picture, and probes are told by their colours.")
-    if image.dtype != np.uint8 or len(image) != instrument.height or not image.size:
+    """From a picture of one rail."""
+    if len(instrument.rails) > 1:
         raise StreamError(
             "image",
-            f"is {image.dtype} and {len(image)} pixels high, but the instrument profile says 8 "
-            f"bits and {instrument.height}. Export it unscaled, or give that instrument's profile.",
+            f"shows the rails {', '.join(instrument.rails)}, and this takes one at a time. "
+            "Give a profile with the panes of one rail.",
         )
-    width, parts = image.shape[1], []
-    edges = np.linspace(0, width, max(width // instrument.width, 1) + 1).astype(int).tolist()
+    return read_rails(image, instrument)[0]
+
+
+def _read_pane(image: np.ndarray, instrument: Instrument, pane: Pane) -> Echoes:
+    own, parts = replace(instrument, probes=pane.probes) if pane.probes else instrument, []
+    edges = np.linspace(0, pane.width, max(pane.width // own.width, 1) + 1).astype(int).tolist()
     for start, end in itertools.pairwise(edges):
         # With this much of its neighbours, a cut echo is never taken for a speck.
-        first, last = max(start - instrument.speck_px, 0), min(end + instrument.speck_px, width)
-        probes = probe_map(np.ascontiguousarray(image[:, first:last, :3]), instrument)
-        parts.append(_denoised(probes, instrument.speck_px).between(start - first, end - first))
-    return Echoes.joined(parts)
+        first, last = max(start - own.speck_px, 0), min(end + own.speck_px, pane.width)
+        probes = probe_map(pane_pixels(image, own, pane, first, last), own, pane.first_row)
+        parts.append(denoised(probes, own.speck_px).between(start - first, end - first))
+    echoes = Echoes.joined(parts)
+    return replace(echoes, y=echoes.y + np.int16(pane.first_row))
 
 
 def planes(echoes: Echoes, instrument: Instrument, size: tuple[int, int]) -> np.ndarray:
@@ -82,7 +101,7 @@ def painted(pixels: np.ndarray, instrument: Instrument) -> np.ndarray:
     return np.array(instrument.palette, np.uint8)[:, ::-1][index]
 
 
-def _denoised(probes: np.ndarray, speck_px: int) -> Echoes:
+def denoised(probes: np.ndarray, speck_px: int) -> Echoes:
     y, x = np.divmod(at := np.flatnonzero(probes > 0), probes.shape[1])
     patches: np.ndarray = cv2.connectedComponents(probes, connectivity=8)[1].ravel()[at]
     kept = np.flatnonzero(np.bincount(patches)[patches] > speck_px)

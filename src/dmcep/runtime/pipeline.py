@@ -7,20 +7,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from dmcep.core.echoes import Echoes, read_echoes
+from dmcep.core.echoes import Echoes, read_rails
 from dmcep.core.parallel import batched, ordered_map
 from dmcep.core.preprocess import Frame, prepare, to_feed
 from dmcep.core.spec import InputSpec
 from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.postprocess import NMS_IOU, Detections, postprocess
-from dmcep.runtime.strips import detect_strip
+from dmcep.runtime.strips import detect_strip, in_picture
 
 DEFAULT_THRESHOLD = 0.25
 T = TypeVar("T")
 R = TypeVar("R")
 Pair = tuple[np.ndarray, np.ndarray | None]
-Prepared = tuple[Frame | Echoes, tuple[int, ...]]
-"""A frame or a B-scan of any length, and the shape of the image that it came from."""
+Prepared = tuple[Frame | Echoes | list[Echoes], tuple[int, ...]]
+"""A frame, a B-scan of any length or one for each rail, and the shape of their image."""
 
 
 class Pipeline:
@@ -57,13 +57,14 @@ class Pipeline:
 
     def prepare(self, pair: Pair) -> Prepared:
         if self.spec.instrument:
-            return read_echoes(pair[0], self.spec.instrument), pair[0].shape
+            rails = read_rails(pair[0], self.spec.instrument)
+            return rails if self.spec.instrument.panes else rails[0], pair[0].shape
         return prepare(self.spec, *pair), pair[0].shape
 
     def detect(self, batch: list[Prepared]) -> list[Detections]:
         """In each image's own pixels, for at most `backend.batch` of them."""
-        if strips := [each for each, _ in batch if isinstance(each, Echoes)]:
-            return [self._detect_strip(each) for each in strips]
+        if strips := [each for each, _ in batch if not isinstance(each, Frame)]:
+            return [self._detect_bscan(each) for each in strips]
         frames = [each for each, _ in batch if isinstance(each, Frame)]
         results = zip(self.detect_prepared(frames), frames, batch, strict=True)
         return [
@@ -92,6 +93,12 @@ class Pipeline:
         # Other frameworks suppress duplicates before they clip, and so must we to agree with them.
         rules = (None, way.nms_iou) if way else (size, NMS_IOU)
         return [postprocess(b, s, thresholds, *rules) for b, s in zip(*outputs, strict=True)]
+
+    def _detect_bscan(self, rails: Echoes | list[Echoes]) -> Detections:
+        if isinstance(rails, Echoes):
+            return self._detect_strip(rails)
+        assert self.spec.instrument is not None
+        return in_picture([self._detect_strip(each) for each in rails], self.spec.instrument)
 
     def _detect_strip(self, echoes: Echoes) -> Detections:
         def detect(tiles: Iterable[Frame]) -> Iterator[Detections]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from dmcep.core.cracks import BOLT_HOLE, crack_side
 from dmcep.core.echoes import Echoes
+from dmcep.core.instrument import Instrument
+from dmcep.core.panes import corner_of
 from dmcep.core.preprocess import Frame, bscan_frame
 from dmcep.core.spec import InputSpec
 from dmcep.runtime.postprocess import Detections
@@ -67,6 +69,24 @@ def detect_strip(
         capped,
         tuple(instrument.zone((each.box[1] + each.box[3]) / 2) for each in kept),
         tuple(crack_side(echoes, x.box) if names[x.kind] == BOLT_HOLE else None for x in kept),
+    )
+
+
+def in_picture(found: list[Detections], instrument: Instrument) -> Detections:
+    """Each rail's detections, moved to its panes. The zone names the rail, as in `left head`."""
+    pairs = list(zip(instrument.rails, found, strict=True))
+    boxes = [box + corner_of(box, instrument, rail) for rail, x in pairs for box in x.boxes]
+    zones = [f"{rail} {zone}".lstrip() for rail, each in pairs for zone in each.zones]
+    sides = [side for each in found for side in each.sides]
+    scores = np.concatenate([each.scores for each in found])
+    order = np.argsort(-scores, kind="stable")
+    return Detections(
+        np.array(boxes, np.float32).reshape(-1, 4)[order],
+        scores[order],
+        np.concatenate([each.classes for each in found])[order],
+        any(each.capped for each in found),
+        tuple(zones[index] for index in order),
+        tuple(sides[index] for index in order),
     )
 
 

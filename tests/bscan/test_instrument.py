@@ -3,12 +3,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from screens import DARK, EXACT, HEIGHT, OPEN, SOFT, WINDOW, five_probes
 
 from dmcep import DmcepError
 from dmcep.core.echoes import read_echoes, read_rails
 from dmcep.core.instrument import PROBES, Pane, load_instrument
 from dmcep.workflows.drafting import draft_profile
+
+from .screens import DARK, EXACT, HEIGHT, OPEN, SOFT, WINDOW, five_probes
 
 MAPS = [five_probes([3, rail], WINDOW.width)[0] for rail in range(2)]
 
@@ -139,7 +140,7 @@ def test_the_command_drafts_and_draws_and_keeps_an_edited_profile(cli, tmp_path)
     cv2.imwrite(str(scan := tmp_path / "scan.png"), image := WINDOW.draw(MAPS))
     command, profile = ("instrument", scan, "--out", tmp_path), tmp_path / "instrument.yaml"
     assert cli(*command, "--mm-per-px", 3)[0] == 0
-    with pytest.raises(DmcepError, match="called `colour1`. Give it its probe's letter"):
+    with pytest.raises(DmcepError, match=r"called `colour1`. Give it its probe's letter"):
         load_instrument(profile)
     drawing = cv2.imread(str(tmp_path / "scan-read.png"))
     np.testing.assert_array_equal(drawing[: len(image)], image)

@@ -278,9 +278,9 @@ def _exact_colours(views: list[np.ndarray], draft: Instrument) -> list[Rgb]:
         marked.append(view[ink])
     colours: list[Rgb] = []
     for colour in map(_rgb, _counted(np.concatenate(marked))[0]):
-        if all(math.dist(colour, x) > FAINT for x in colours):
-            if math.dist(colour, draft.background) >= LEAST_COLOUR_DISTANCE:
-                colours.append(colour)
+        visible = math.dist(colour, draft.background) >= LEAST_COLOUR_DISTANCE
+        if visible and all(math.dist(colour, x) > FAINT for x in colours):
+            colours.append(colour)
     return colours
 
 

@@ -298,7 +298,7 @@ def _stacked(image: np.ndarray, background: np.ndarray, box: Box) -> list[Box]:
 
 
 def _without_margins(image: np.ndarray, background: np.ndarray, box: Box) -> Box:
-    """Without a ruler or a heading above, and a ruler or a legend below, where no frame parts them off."""
+    """Without rulers, a heading or a legend that no frame parts from the pane."""
     pixels = box.of(image)
     if min(box.width, box.height) < _LEAST_PX * 2 / 3:
         return box

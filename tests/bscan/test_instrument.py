@@ -8,8 +8,7 @@ from dmcep import DmcepError
 from dmcep.core.echoes import read_echoes, read_rails
 from dmcep.core.instrument import PROBES, Pane, load_instrument
 from dmcep.workflows.drafting import draft_profile
-
-from .screens import DARK, EXACT, HEIGHT, OPEN, SOFT, WINDOW, five_probes
+from tests.bscan.screens import DARK, EXACT, HEIGHT, OPEN, SOFT, WINDOW, five_probes
 
 MAPS = [five_probes([3, rail], WINDOW.width)[0] for rail in range(2)]
 

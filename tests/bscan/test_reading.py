@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dmcep import DmcepError
+from dmcep.core.boxes import Labels
 from dmcep.core.cracks import crack_side
 from dmcep.core.echoes import read_echoes
 from dmcep.core.instrument import MIRRORED, PROBES
@@ -127,7 +128,7 @@ def test_shear_and_crop_move_the_box_with_its_echo_and_keep_its_rows(instrument,
     frames = SimpleNamespace(
         spec=InputSpec(160, 672, 10, instrument=instrument),
         frame=lambda _: SimpleNamespace(image=planes),
-        labels=[SimpleNamespace(boxes=np.array([[300, 20, 320, 30.0]]), classes=np.array([0]))],
+        labels=[Labels(np.array([[300, 20, 320, 30.0]]), np.array([0]))],
     )
     view, labels = training_view(
         frames, 0, Augmentation(shear=0.3), 512, np.random.default_rng(seed)

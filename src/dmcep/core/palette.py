@@ -116,19 +116,20 @@ def _check_lines(
     lossy: bool,
     first_row: int,
 ) -> None:
-    least_px = image.shape[1] / 8  # It may be dotted.
-    for row in rows:
-        pixels = image[row : row + 1]
-        shown = beyond(pixels, line, FAINT + 4)[0] == 0
-        if lossy:  # A line that was scaled shows in full in none of its rows.
-            shown = is_blend(against(pixels, background)[0], TO_YCC @ (line - background), 0.25)
-        inked = (
-            beyond(pixels, background, min(FAINT, int(abs(line - background).max()) // 4))[0] > 0
-        )
-        if inked.sum() < least_px:
+    if not rows:
+        return
+    pixels, least_px = image[rows], image.shape[1] / 8  # A line may be dotted.
+    inked = beyond(pixels, background, min(FAINT, int(abs(line - background).max()) // 4)) > 0
+    shown = beyond(pixels, line, _EXACT[0]) == 0
+    if lossy:  # A line that was scaled is spread over rows, and shows nearly in full in only some.
+        signal, colour = against(pixels, background), TO_YCC @ (line - background)
+        shown = is_blend(signal, colour, 0.25)
+        shown &= is_blend(signal, colour, 0.7).sum(1).max() >= least_px
+    for row, own, ink, right in zip(rows, pixels, inked, shown & inked, strict=True):
+        if ink.sum() < least_px:
             raise StreamError("image", f"has no boundary line in row {row + first_row}. {_REMEDY}")
-        if (shown & inked).sum() < least_px:
-            found = np.median(pixels[0, inked], 0)[::-1].astype(int).tolist()
+        if right.sum() < least_px:
+            found = np.median(own[ink], 0)[::-1].astype(int).tolist()
             raise StreamError(
                 "image",
                 f"has {found} in row {row + first_row}, not the `line_colour` "

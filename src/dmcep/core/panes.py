@@ -80,3 +80,10 @@ def rails_picture(image: np.ndarray, instrument: Instrument) -> np.ndarray:
             result[top : top + len(pixels)], pixels, where=(pixels != background).any(2)[..., None]
         )
     return result
+
+
+def stacked(instrument: Instrument) -> Instrument:
+    """The profile whose panes lie as `rails_picture` lays them."""
+    height, rails = instrument.height, instrument.rails
+    panes = tuple(Pane(0, index * height, 1, rail) for index, rail in enumerate(rails))
+    return replace(instrument, picture=(1, len(rails) * height), panes=panes)

@@ -124,6 +124,7 @@ class InputSpec:
                 "This model takes camera frames, and was given an instrument profile for B-scans. "
                 "Use a model that was trained on B-scans."
             )
+        instrument = instrument.tiled_like(self.instrument)
         pairs = zip(_geometry(instrument), _geometry(self.instrument), strict=True)
         if any(abs(new / old - 1) > _SAME_SCALE for new, old in pairs):
             raise DmcepError(

@@ -11,6 +11,7 @@ from pathlib import Path
 from dmcep.core.boxes import Labels
 from dmcep.core.errors import DmcepError
 from dmcep.core.instrument import Instrument
+from dmcep.core.panes import labels_of_rail
 from dmcep.core.preprocess import Frame
 from dmcep.core.sensor import SensorSurvey
 from dmcep.core.spec import InputSpec, Sensor
@@ -87,11 +88,16 @@ class Dataset:
                 f"{folder} has no label files for `{split}`. Put one for each image, with the "
                 f"same stem, in {partner_folder(folder, 'labels') or folder}."
             )
+        if self.instrument and self.instrument.panes:
+            return [replace(x, rail=rail) for x in samples for rail in self.instrument.rails]
         return samples
 
     def labels(self, sample: Sample) -> Labels:
         """In fractions of the frame."""
-        return sample.labels(self.names)
+        labels = sample.labels(self.names)
+        if sample.rail is None or self.instrument is None:
+            return labels
+        return labels_of_rail(labels, self.instrument, sample.rail, sample.read(False)[0].shape[1])
 
     def load(self, sample: Sample, spec: InputSpec) -> tuple[Frame, Labels]:
         """The frame at the network's size, and its labels in those pixels."""

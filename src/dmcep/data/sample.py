@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,8 @@ class Sample:
     """A YOLO, VOC or LabelMe file, or this frame's part of a COCO file."""
     keypoint_values: int = 0
     """How many numbers follow the box in a YOLO row."""
+    rail: str | None = None
+    """A B-scan with panes is one sample for each of its rails."""
 
     def labels(self, names: Sequence[str]) -> Labels:
         """In fractions of the frame."""
@@ -37,9 +39,14 @@ class Sample:
             raise DmcepError(f"{self.image} has no depth partner. {self._depth_remedy()}")
         return read_pair(self.image, self.depth or self.image)
 
+    def reading(self, spec: InputSpec) -> InputSpec:
+        if self.rail is None or spec.instrument is None:
+            return spec
+        return replace(spec, instrument=spec.instrument.only(self.rail))
+
     def frame(self, spec: InputSpec) -> Frame:
         with self.naming_files():
-            return prepare(spec, *self.read(spec.depth is not None))
+            return prepare(self.reading(spec), *self.read(spec.depth is not None))
 
     @contextmanager
     def naming_files(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ def fit_pattern(names: Sequence[str], labels: Sequence[Labels]) -> Pattern | Non
         np.add.at(area, each.classes, (each.boxes[:, 2:] - each.boxes[:, :2]).prod(1))
     # A whole fastener is larger than its faulty parts, and more common.
     candidates = [index for index in np.argsort(-area)[:3].tolist() if area[index]]
-    best, explained = None, 0.0
+    best, highest = None, 0.0
     for kind in candidates:
         boxes = np.concatenate([each.boxes[each.classes == kind] for each in labels])
         for along in _AXES:
@@ -37,9 +37,12 @@ def fit_pattern(names: Sequence[str], labels: Sequence[Labels]) -> Pattern | Non
                 )
                 for each in labels
             ]
-            pattern = _fit(names[kind], along, sizes, frames)
-            if pattern and (count := _explained(pattern, frames)) > 1.1 * explained:
-                best, explained = pattern, count
+            if pattern := _fit(names[kind], along, sizes, frames):
+                # Read sideways, the same labels still form lanes or a pitch, but not both.
+                regularities = (len(pattern.lanes) > 1) + (pattern.pitch is not None)
+                merit = _explained(pattern, frames) * (1 + regularities)
+                if merit > 1.1 * highest:
+                    best, highest = pattern, merit
     return best
 
 
@@ -80,7 +83,7 @@ def _fit(
     seated = sorted(name for name, total in labelled.items() if in_rows[name] >= _MOSTLY * total)
     if regular not in seated:
         return None
-    loose = sorted(labelled.keys() - set(seated))
+    loose = sorted(x for x in labelled.keys() - set(seated) if labelled[x] - in_rows[x] > 1)
     return _with_pitch(replace(draft, seated=tuple(seated), loose=tuple(loose)), frames)
 
 

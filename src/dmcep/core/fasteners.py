@@ -27,7 +27,7 @@ class Pattern:
     seated: tuple[str, ...]
     """The classes that are found at fasteners' places, and so tell where those are."""
     loose: tuple[str, ...]
-    """Those that lie anywhere, such as debris. A class that `val` lacks is in neither list."""
+    """Those that lie anywhere, such as debris. One that is too rare to tell is in neither list."""
     along: Literal["x", "y"]
     """The image's axis on which the rail runs."""
     centre: float

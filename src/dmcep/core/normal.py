@@ -46,7 +46,10 @@ def learn_normal(
 
 
 def with_confidence(
-    normal: Normal, names: Sequence[str], found: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]
+    normal: Normal,
+    names: Sequence[str],
+    thresholds: np.ndarray,
+    found: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]],
 ) -> Normal:
     """With the score that this model gives a fastener that it knows.
 
@@ -56,7 +59,7 @@ def with_confidence(
         return normal
     best = []
     for boxes, scores, classes in found:
-        kept = scores >= 0.05
+        kept = scores >= thresholds[classes]
         seen = as_seen([names[x] for x in classes[kept]], scores[kept], boxes[kept], pattern.along)
         whole = (x for x in due_places(pattern, seen) if x.seen and pattern.shows_whole(x.along))
         best += [max(each.score for each in place.seen) for place in whole]

@@ -92,9 +92,8 @@ def _normal(trial: Trial) -> Normal | None:
             for frame, each in val.pick(spread.tolist())
         ]
         _learned[val] = learn_normal(names, lambda: map(val.frame, spread), labels)
-    if normal := _learned[val]:
-        found = trial.validation.detections  # In thousandths of the frame.
-        return with_confidence(
-            normal, names, [(x.boxes / 1000, x.scores, x.classes) for x in found]
-        )
-    return None
+    if (normal := _learned[val]) is None:
+        return None
+    # An evaluation's boxes are in thousandths of the frame.
+    found = ((x.boxes / 1000, x.scores, x.classes) for x in trial.validation.detections)
+    return with_confidence(normal, names, trial.validation.thresholds, found)

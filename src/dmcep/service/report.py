@@ -109,7 +109,7 @@ def gap_table(gaps: list[dict[str, Any]], most: int) -> Table:
     return Table(title, ("frames", "from, m", "to, m", "length, m", "why"), rows, (0, 4))
 
 
-def findings_csv(account: dict[str, Any], run: Path = Path()) -> bytes:
+def findings_csv(account: dict[str, Any], run: Path) -> bytes:
     """The findings, and then the unrecognised fasteners. `evidence` is relative to `run`."""
     file = io.StringIO()
     writer = csv.writer(file)

@@ -6,7 +6,6 @@ All lengths are fractions of the frame.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from statistics import median
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -100,7 +99,7 @@ def as_seen(names: Sequence[str], scores: np.ndarray, boxes: np.ndarray, along: 
 def zoom(pattern: Pattern, seen: Sequence[Seen]) -> float:
     """How large the sound fasteners are, as a multiple of their usual size."""
     widths = [x.width for x in seen if x.name == pattern.regular and x.score >= pattern.least_score]
-    return median(widths) / pattern.width if widths else 1.0
+    return _median(widths) / pattern.width if widths else 1.0
 
 
 def due_places(pattern: Pattern, seen: Sequence[Seen], to_the_edges: bool = False) -> list[Place]:
@@ -142,7 +141,7 @@ def _lanes(pattern: Pattern, anchors: Sequence[Seen], scale: float) -> list[floa
     proposals = [each.across - offset for each in anchors for offset in offsets]
     backed = [[x for x in proposals if abs(x - proposal) < reach] for proposal in proposals]
     best = max(backed, key=lambda group: (len(group), -abs(group[0] - pattern.centre)))
-    return [median(best) + offset for offset in offsets]
+    return [_median(best) + offset for offset in offsets]
 
 
 def _with_unseen_rows(
@@ -162,6 +161,12 @@ def _with_unseen_rows(
         *filled,
         *(rows[-1] + pitch * step for step in range(1, after + 1)),
     ]
+
+
+def _median(values: list[float]) -> float:
+    """For a handful, NumPy's takes many times as long, and `statistics` is slow to import."""
+    ordered = sorted(values)
+    return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
 
 
 def _cut(fraction: float) -> float:

@@ -20,6 +20,8 @@ _LOG = np.log(np.arange(256, dtype=np.float32) + 8)
 """In logarithms an edge is as strong in shade as in light. The offset damps noise in black."""
 _TINY = 1e-12
 _MIRROR_LEAD = 0.02
+_BETWEEN = 0.85
+"""If a second shift fits this nearly as well as the best, the true one lies between them."""
 
 
 @dataclass(frozen=True)
@@ -141,14 +143,19 @@ def _agreement(image: np.ndarray, depth: np.ndarray) -> tuple[float, np.ndarray]
     It is 0 if depth would fit better in a mirror: track is too symmetrical to disagree by much.
     """
     first, second, width = image.ravel(), depth.ravel(), image.shape[1]
-    inner, norms = first[width:-width], cv2.norm(image) * cv2.norm(depth) + _TINY
-    best, shift = max(
-        (_dot(inner, second[width + shift :][: inner.size]) / norms, shift)
+    inner, norm = first[width:-width], cv2.norm(image) + _TINY
+    depth_norm = cv2.norm(depth) + _TINY
+    *_, (runner_up, other), (best, shift) = sorted(
+        (_dot(inner, second[width + shift :][: inner.size]) / norm, shift)
         for shift in (0, -1, 1, -width, width)
     )
-    mirrored = _dot(first, cv2.flip(depth, 1).ravel()) / norms
-    moved = np.roll(second, -shift).reshape(depth.shape) if shift else depth
-    return 0.0 if mirrored > max(best, 0) + _MIRROR_LEAD else best, moved
+    mirrored = _dot(first, cv2.flip(depth, 1).ravel()) / norm
+    fits = mirrored <= max(best, 0) + _MIRROR_LEAD * depth_norm
+    moved = np.roll(second, -shift) if shift else second
+    if runner_up > _BETWEEN * best > 0:
+        moved = (moved + np.roll(second, -other)) / 2
+        best = max(best, (best + runner_up) / 2 * depth_norm / (cv2.norm(moved) + _TINY))
+    return best / depth_norm if fits else 0.0, moved.reshape(depth.shape)
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> float:

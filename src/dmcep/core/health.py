@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 from typing import NamedTuple, get_args
 
 import cv2
@@ -130,6 +129,8 @@ def usual_limit(
 
     The most extreme value is passed over, so that one freak cannot open the limit.
     """
+    from statistics import NormalDist  # Opening a bundle imports this module, and must be quick.
+
     middle = float(np.median(values))
     away = np.sort((np.asarray(values) - middle) * side)
     rank = max(len(away) // 100, 2)

@@ -5,20 +5,18 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dmcep.core.boxes import Labels
 from dmcep.core.files import sha256, staged_folder, write_atomic, write_json
 from dmcep.core.instrument import PACKAGED, load_instrument
 from dmcep.core.machine import cpu_description
-from dmcep.core.normal import Normal, learn_normal, with_confidence
 from dmcep.core.preprocess import Frame, prepare
 from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth import bscan, track
 from dmcep.data.synth.camera import COUNTS_PER_MM
+from dmcep.export.normal import learn_normal
 from dmcep.export.trial import Trial
 from dmcep.runtime.bundle import (
     FORMAT,
@@ -32,9 +30,6 @@ from dmcep.runtime.bundle import (
 
 _SELFTEST_FRAMES = 3
 _RAIL_HEIGHT_MM = 228
-_NORMAL_FRAMES = 200
-_learned: WeakKeyDictionary[FrameSet, Normal | None] = WeakKeyDictionary()
-"""`compress` writes a bundle for each step, all from the same frames."""
 
 
 def selftest_frames(spec: InputSpec, val: FrameSet | None) -> list[Frame]:
@@ -71,7 +66,7 @@ def write_bundle(
         entries[key], files[graph_file(key)] = entry, trial.graph.content
     provenance = {"dmcep": version("dmcep"), "cpu": cpu_description(), **provenance}
     hashes = {name: sha256(content) for name, content in files.items()}
-    normal = None if measure == "none" else _normal(first)
+    normal = learn_normal(first.val, first.validation) if first.val and measure != "none" else None
     manifest = Manifest(
         FORMAT, first.spec.names, first.spec.input, entries, hashes, provenance, gflops, normal
     )
@@ -79,21 +74,3 @@ def write_bundle(
         for name, content in files.items():
             write_atomic(stage / name, content)
         write_json(stage / MANIFEST, asdict(manifest))
-
-
-def _normal(trial: Trial) -> Normal | None:
-    val, names = trial.val, trial.spec.names
-    if not val or val.spec.instrument:
-        return None
-    if val not in _learned:
-        spread = np.linspace(0, len(val) - 1, min(len(val), _NORMAL_FRAMES)).round().astype(int)
-        labels = [
-            Labels(frame.to_fractions(each.boxes), each.classes)
-            for frame, each in val.pick(spread.tolist())
-        ]
-        _learned[val] = learn_normal(names, lambda: map(val.frame, spread), labels)
-    if (normal := _learned[val]) is None:
-        return None
-    # An evaluation's boxes are in thousandths of the frame.
-    found = ((x.boxes / 1000, x.scores, x.classes) for x in trial.validation.detections)
-    return with_confidence(normal, names, trial.validation.thresholds, found)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from dmcep.core.boxes import Labels
-from dmcep.core.fastener_fit import fit_pattern
 from dmcep.core.fasteners import Pattern, Seen, due_places
 from dmcep.core.health import DISAGREE, frame_fault, learn_bounds
 from dmcep.core.preprocess import Frame
 from dmcep.data.synth.track import NAMES
+from dmcep.export.fastener_fit import fit_pattern
 
 TURNED, BLURRED = "the camera is turned, or the rail is hidden", "the picture is blurred"
 SCALED = "the relief in depth has an unusual size"

@@ -84,7 +84,7 @@ class Inspector:
         found, silent, width = strip.detect(self.detector), strip.uncoupled(), strip.width
         mostly_silent = 2 * sum(end - max(start, 0) for start, end in silent) > width
         fault = LOST_COUPLING * mostly_silent or _CAPPED * found.capped
-        shape = instrument.height, width
+        shape = strip.image.shape[:2]
         return replace(
             _seen(offer, stamp, fault, width),
             sightings=self._sightings(f"{offer.name} {stamp}", found, shape, strip.close_up),

@@ -10,9 +10,6 @@ from dmcep.runtime.backends.base import Backend, Options
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.selftest import disagreement
 
-SIMULATED = REFERENCE["tensorrt"]
-GRAPH_OF = {name: each.target for name, each in BACKENDS.items() if each.target}
-
 
 def listing(name: str, checkpoint: bool = False) -> Listing:
     """The backend `name`, which must be one that runs a bundle, or else a `checkpoint`."""

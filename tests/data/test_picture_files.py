@@ -117,6 +117,13 @@ def test_depth_follows_its_turned_image(home, pair, orientation, width, depth):
     assert_reads_as(home, pair)
 
 
+def test_depth_that_could_be_either_way_up_is_refused(home, pair):
+    save_turned(home / "images/x.png", pair[0], 3)
+    save_turned(home / "depth/x.png", np.maximum(pair[1], pair[1][::-1, ::-1]), 1, tagged=False)
+    with pytest.raises(DmcepError, match=r"depth/x\.png has no EXIF orientation"):
+        assert_reads_as(home, pair)
+
+
 def save_pages(path, *pages):
     first, *rest = map(Image.fromarray, pages)
     first.save(path, save_all=True, append_images=rest)

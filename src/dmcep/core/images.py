@@ -22,7 +22,7 @@ from PIL.PpmImagePlugin import PpmImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from dmcep.core import png, tiff
-from dmcep.core.errors import DmcepError
+from dmcep.core.errors import DmcepError, StreamError
 from dmcep.core.files import check_size
 from dmcep.core.orientation import ORIENTATION_TAG, is_sideways, upright, upright_partner
 from dmcep.core.spec import Stream
@@ -121,7 +121,10 @@ def read_pair(image: Path, depth: Path) -> tuple[np.ndarray, np.ndarray]:
     second = first if depth == image else _read(depth)
     values = _depth_page(second, depth)
     if first.header and not (second.header and second.header.turns_every_page):
-        values = upright_partner(values, first.pages[0], first.header.orientation)
+        try:
+            values = upright_partner(values, first.pages[0], first.header.orientation)
+        except StreamError as error:
+            raise DmcepError(f"{depth} {error.problem}") from error
     return first.pages[0], values
 
 

@@ -43,7 +43,13 @@ def upright_partner(depth: np.ndarray, image: np.ndarray, orientation: int) -> n
     # A step in depth shows as an edge in gray, or from above as a dark line.
     lines = _edges(gray) - _detail(np.log1p(gray.clip(0)))
     as_stored, as_turned = (float((lines * _edges(each)).mean()) for each in views)
-    return turned if as_turned > as_stored + _CLEARLY_BETTER else depth
+    if abs(as_turned - as_stored) <= _CLEARLY_BETTER:
+        raise StreamError(
+            "depth",
+            "has no EXIF orientation and its image has one, and their edges do not show whether "
+            "it must be turned too. Save both upright, or give it an orientation of its own.",
+        )
+    return turned if as_turned > as_stored else depth
 
 
 def _is_wide(pixels: np.ndarray) -> bool:

@@ -3,15 +3,12 @@
 import base64
 import csv
 import io
-import json
-from collections import Counter
-from html import escape
 from pathlib import Path
 from typing import Any
 
-from dmcep.core.page import heading, html_table, page, paragraphs
 from dmcep.core.table import Table
 from dmcep.reports.chart import COLOURS, RED, Axis, Chart
+from dmcep.reports.page import render
 from dmcep.service.evidence import FOLDER, picture_files
 
 MOST_EMBEDDED, _MOST_UNRECOGNISED_EMBEDDED = 1500, 300
@@ -19,28 +16,6 @@ UNRECOGNISED = "unrecognised"
 """It stands in the place of a class, in the page and the CSV."""
 _MOST_GAPS, _STRIP_BINS = 200, 200
 _COLUMNS = "chainage_m,class,score,frame,sightings,x1,y1,x2,y2,evidence"
-_SCRIPT = """
-const all = JSON.parse(document.getElementById("data").textContent);
-const [filter, list, more] = ["filter", "list", "more"].map(id => document.getElementById(id));
-function card([name, caption, pictures]) {
-  const figure = document.createElement("figure");
-  pictures.forEach((src, i) => figure.append(Object.assign(new Image(), {
-    src, alt: i ? "depth" : "gray", onerror() { this.remove(); } })));
-  figure.append(Object.assign(document.createElement("figcaption"),
-    {textContent: `${name}, ${caption}`}));
-  return figure;
-}
-function show() {
-  const chosen = all.filter(each => !filter.selectedIndex || each[0] === filter.value);
-  const shown = list.children.length;
-  list.append(...chosen.slice(shown, shown + 60).map(card));
-  more.textContent = `Show more (${chosen.length - list.children.length} left)`;
-  more.hidden = list.children.length === chosen.length;
-}
-filter.onchange = () => { list.replaceChildren(); show(); };
-more.onclick = show;
-show();
-"""
 
 
 def summary_lines(account: dict[str, Any]) -> list[str]:
@@ -78,17 +53,19 @@ def alarm_lines(account: dict[str, Any]) -> list[str]:
 def run_html(run: Path, account: dict[str, Any]) -> str:
     sessions = (x for x in account["sessions"] if x["id"] in account["inspected_with"])
     models = {(x["bundle"][:12], x["backend"], x["device"]) for x in sessions}
-    return page(
-        f"Inspection: {run.resolve().name}",
-        [
-            paragraphs(*summary_lines(account), account["position"]["method"]),
-            f'<div style="color: {RED}">{paragraphs(*alarm_lines(account))}</div>',
-            _strip_chart(account),
-            html_table(gap_table(account["gaps"], _MOST_GAPS)) if account["gaps"] else "",
-            _findings_section(run, account),
-            heading("Inspected with") if models else "",
-            paragraphs(*("Bundle {} on {} ({})".format(*each) for each in sorted(models))),
-        ],
+    cards, embedded = _cards(run, account)
+    return render(
+        "run.html",
+        name=run.resolve().name,
+        summary=[*summary_lines(account), account["position"]["method"]],
+        alarms=alarm_lines(account),
+        chart=_strip_chart(account),
+        gaps=gap_table(account["gaps"], _MOST_GAPS),
+        unrecognised=account["unrecognised"],
+        cards=cards,
+        embedded=embedded,
+        folder=FOLDER,
+        models=sorted(models),
     )
 
 
@@ -132,7 +109,7 @@ def _inert(text: str) -> str:
     return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def _strip_chart(account: dict[str, Any]) -> str:
+def _strip_chart(account: dict[str, Any]) -> Chart:
     """A row for each class, over the gaps in red. Marks that would overlap are drawn as one."""
     position, found, gaps = account["position"], _listed(account), account["gaps"]
     placed = position["from_m"] is not None
@@ -143,7 +120,7 @@ def _strip_chart(account: dict[str, Any]) -> str:
         axis = Axis("frame", 0, position["last_number"] + 1)
         spans = [(x["first_number"], x["first_number"] + x["frames"]) for x in gaps]
     names, step = sorted({x["name"] for x in found}), (axis.high - axis.low) / _STRIP_BINS
-    chart = Chart("The line", axis, Axis("", 0, len(names) + 0.3), 1080, 100 + 34 * len(names))
+    chart = Chart("The line", axis, Axis("", 0, len(names) + 0.3), 1080, 114 + 34 * len(names))
     chart.legend("not inspected", RED)
     for start, end in {(a // (step / 4), b // (step / 4)): (a, b) for a, b in spans}.values():
         chart.span(start, end, RED)
@@ -156,10 +133,11 @@ def _strip_chart(account: dict[str, Any]) -> str:
         chart.label((axis.low, row + 0.4), name, colour)
         for spots in (spots for (kind, _), spots in marks.items() if kind == name):
             chart.dot((spots[0], row + 0.4), colour, f"{len(spots)} {name} from {spots[0]:.2f}")
-    return chart.svg()
+    return chart
 
 
-def _findings_section(run: Path, account: dict[str, Any]) -> str:
+def _cards(run: Path, account: dict[str, Any]) -> tuple[list[tuple[str, str, list[str]]], int]:
+    """Each one's class, caption and pictures, and how many of them carry their pictures."""
     found, listed = account["findings"], _listed(account)
     confident = sorted(range(len(found)), key=lambda index: -found[index]["score"])
     # A crew must look at those in inspected frames: no gap covers them.
@@ -173,21 +151,7 @@ def _findings_section(run: Path, account: dict[str, Any]) -> str:
         at += f"{each['side']} crack, " if each.get("side") else ""
         score = "a fastener is due here" if each["score"] is None else f"score {each['score']:.2f}"
         rows.append((each["name"], f"{at}frame {each['frame']}, {score}{lost}", pictures))
-    options = "".join(
-        f'<option value="{escape(name)}">{escape(name)} ({count})</option>'
-        for name, count in sorted(Counter(each["name"] for each in listed).items())
-    )
-    note = (
-        f"{len(embedded)} carry their pictures in this page. The rest load theirs from {FOLDER}/."
-    )
-    title = "Findings" + " and unrecognised fasteners" * bool(hidden)
-    data = json.dumps(rows, separators=(",", ":")).replace("<", "\\u003c")
-    return (
-        f"{heading(title)}{paragraphs(note) * (len(listed) > len(embedded))}"
-        f'<label>Class <select id="filter"><option>all ({len(listed)})</option>{options}</select>'
-        '</label><div class="cards" id="list"></div><p><button id="more"></button></p>'
-        f'<script type="application/json" id="data">{data}</script><script>{_SCRIPT}</script>'
-    )
+    return rows, len(embedded)
 
 
 def _pictures(run: Path, stem: str | None, embed: bool) -> list[str]:

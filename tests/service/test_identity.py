@@ -92,13 +92,21 @@ def test_each_frame_has_one_record_and_each_defect_is_listed_or_in_a_gap(trip, s
     [
         [n % 8 for n in range(30)],
         [n % 256 + 1 for n in range(250, 280)],
-        [n % 65_535 + 1 for n in range(65_520, 65_550)],
         [n % 2**32 for n in range(2**32 - 9, 2**32 + 21)],
     ],
 )
 def test_a_camera_that_wraps_goes_on_counting(trip, ids):
     trip.run(trip.camera([(x, n, id) for n, id in enumerate(ids) for x in BOTH]))
     assert (trip.placed, trip.gaps) == ([*range(30)], [])
+
+
+@pytest.mark.parametrize(
+    ("lost", "timed", "placed"), [(0, True, 20), (1, True, 20), (0, False, 10)]
+)
+def test_only_times_tell_a_lost_frame_0_from_a_counter_without_0(trip, lost, timed, placed):
+    frames = [(n, 65_526 + n) for n in range(10)] + [(9 + lost + n, n) for n in range(1, 11)]
+    trip.run(trip.camera([(x, *frame) for frame in frames for x in BOTH], timed))
+    assert len(trip.placed) == placed
 
 
 def test_an_orphan_is_not_paired_a_lap_later(trip):

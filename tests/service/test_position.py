@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dmcep.service.counting import Frames
-from dmcep.service.findings import Sightings, findings
+from dmcep.service.findings import Sightings, objects
 from dmcep.service.position import place_frames
 from dmcep.service.position_log import PositionLog
 from dmcep.service.settings import PositionSettings
@@ -146,5 +146,8 @@ def test_only_the_same_object_is_joined():
         (1, "rag", 0.8, [0.48, 0.2, 0.58, 0.3]),
     ]
     frames, names, scores, boxes = map(np.array, zip(*rows, strict=True))
-    found = findings(Sightings(frames, names, scores, boxes), places([0, 1], settings), "left")
+    groups = objects(
+        Sightings(frames, names, scores, boxes), places([0, 1], settings), "left", np.zeros(2, int)
+    )
+    found = [(*group[0], len(group)) for group in groups]
     assert sorted(found) == [(row, pytest.approx(10.94), 2 if row == 1 else 1) for row in (1, 2, 3)]

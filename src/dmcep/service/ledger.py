@@ -109,17 +109,14 @@ class Ledger:
         if not any(stamps):
             return True
         if ahead := self.legs.goes_on(name, self.store.session, offer.arrived_s):
-            # The late partner of frame 0 looks like a wrap if the counter stands at 7, 15 or 31.
+            # Any news of frame 0 looks like a wrap while the counter stands at 7, 15 or 31.
             late_partner = row["fate"] == "unpaired" and (image, depth) == (None, None)
-            return late_partner and ahead.leg == row["leg"] and name.counter in (0, 1)
+            wraps = ahead.leg == row["leg"] and name.counter in (0, 1)
+            return wraps and (late_partner or _saved_again(row, offer))
         if image is not False:
             return True
         if row["fate"] in _SEEN:
-            with suppress(MissedError, StreamError):
-                return bool(row["thumbnail"]) and is_copy(
-                    row["thumbnail"], thumbnail(offer.image())
-                )
-            return False
+            return _saved_again(row, offer)
         unfinished = row["fate"] == "waiting" and row["session"] == self.store.session
         return bool(depth) or unfinished or row["fate"] == "unreadable"
 
@@ -182,6 +179,12 @@ class Ledger:
             if self.store.db.execute(query, values).fetchone():
                 return cause
         return None
+
+
+def _saved_again(row: sqlite3.Row, offer: Offer) -> bool:
+    with suppress(MissedError, StreamError):
+        return bool(row["thumbnail"]) and is_copy(row["thumbnail"], thumbnail(offer.image()))
+    return False
 
 
 def _agreement(row: sqlite3.Row, stamps: Stamps) -> list[bool | None]:

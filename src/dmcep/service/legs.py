@@ -6,6 +6,7 @@ goes on rising where the counter wraps.
 
 import sqlite3
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median
@@ -18,7 +19,7 @@ NEAR = 8
 _FAR = 100
 """The same while a leg has shown no order yet, as when a folder is being copied."""
 _OPEN_LEGS, _REMEMBERED = 8, 32
-_PAUSE_S, _PAUSE_RATIO = 2.0, 5
+_PAUSE_S, _PAUSE_RATIO, _SHORTEST_WAIT_S = 2.0, 5, 0.001
 
 
 class Identity(NamedTuple):
@@ -118,10 +119,13 @@ class Legs:
         if name.clock or name.series != leg.name.series:
             return None
         step = step_over_wrap(leg.name.counter, name.counter, leg.stride)
+        wait_s = 0 if arrived_s is None or leg.arrived_s is None else arrived_s - leg.arrived_s
+        if (step, name.counter) == (2, 1):
+            # Either frame 0 was lost, or the counter leaves out 0, as GigE Vision's does.
+            step = _steps_in(wait_s, leg.waits_s) if self.live else None
         if not leg.offset and name.counter < leg.first:
             return step if watched or not self.live else None
         # A counter that is back at its own start has wrapped only if the frames came on steadily.
-        wait_s = 0 if arrived_s is None or leg.arrived_s is None else arrived_s - leg.arrived_s
         paused = wait_s > max(_PAUSE_S, _PAUSE_RATIO * median(leg.waits_s or [0]))
         return step if watched and not paused else None
 
@@ -154,3 +158,11 @@ class Legs:
         if leg.offset and (lap := self.db.execute(query, (number, leg.offset)).fetchone()):
             leg.earlier_offset = lap[0] - (parse_name(lap[1]).counter or 0)
         return leg
+
+
+def _steps_in(wait_s: float, waits_s: Sequence[float]) -> int | None:
+    """Whether a wait was that of 1 frame or 2, if the camera's rate is steady enough to tell."""
+    if len(waits_s) < NEAR or (usual_s := median(waits_s)) < _SHORTEST_WAIT_S:
+        return None
+    steady = all(abs(x / usual_s - round(x / usual_s)) < 0.25 for x in (*waits_s, wait_s))
+    return round(wait_s / usual_s) if steady and 0.5 < wait_s / usual_s < 2.5 else None

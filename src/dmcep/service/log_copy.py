@@ -72,7 +72,7 @@ class LogCopier:
         """Frame numbers begin again with the camera, and then mean other track."""
         if rows[0, 0] >= TIME_STAMP or rows[0, 0] > held[0, 0]:
             return False
-        apart_m = np.abs(np.interp(rows[:, 0], *held.T, np.nan, np.nan) - rows[:, 1])
+        apart_m = np.abs(np.interp(rows[:, 0], held[:, 0], held[:, 1], np.nan, np.nan) - rows[:, 1])
         query = "SELECT 1 FROM frames WHERE leg > 0 GROUP BY leg HAVING count(*) > 2"
         restarted = rows[-1, 0] < held[-1, 0] or self.store.db.execute(query).fetchone()
         return bool(restarted) and (apart_m > 1).sum() >= (apart_m <= 1).sum()

@@ -19,7 +19,6 @@ _DATE = re.compile(r"(?<!\d)(20\d\d)" + r"\D?(\d\d)" * 5 + r"(?:\D?(\d{3}))?(?=\
 _SECONDS = re.compile(r"(?<!\d)\d{1,12}\.\d+(?=\D*$)")
 _NUMBER = re.compile(r"\d+x\d+|\d+")
 _MODULI = sorted([*(2**n for n in range(3, 33)), *(10**n for n in range(2, 10))])
-_GIGE_LAST_ID = 65_535
 _SEAM = 10
 """About so many frames may be lost at a wrap, and the names still show which came first."""
 
@@ -69,8 +68,6 @@ def step_over_wrap(last: int, first: int, usual: int) -> int | None:
 
     A restart can fall anywhere, so it seldom falls within a thousandth of a power of two or ten.
     """
-    if (last, first) == (_GIGE_LAST_ID, 1):  # GigE Vision leaves out 0.
-        return 1
     modulus = next((x for x in _MODULI if x + (first > 0) > last), None)
     if modulus and 0 < (step := first + modulus - last) <= 1.5 * usual + modulus // 1024:
         return step

@@ -185,7 +185,7 @@ def _reaching_back(log: np.ndarray, key: float) -> np.ndarray:
         return log
     early, usual = known[0, 0] - key, np.median(np.diff(known[:, 0]))
     keys = known[0, 0] + early * np.arange(3)
-    near_m, far_m = np.diff(np.interp(keys, *known.T, right=np.nan))
+    near_m, far_m = np.diff(np.interp(keys, known[:, 0], known[:, 1], right=np.nan))
     if early > _LONGEST_SILENCE * usual or not abs(near_m - far_m) < 0.5:
         return log
     return np.vstack([(key, known[0, 1] - near_m), log[log[:, 0] >= known[0, 0]]])

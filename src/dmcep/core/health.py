@@ -57,6 +57,8 @@ _LEARNED = (
 )
 _TELLING = {"straight_down": 0.2, "straight_across": 0.2, "agreement": 0.1}
 """Where these figures are usually lower, frames have no way up, or streams no lines in common."""
+_TURNED_IN_GRAY = 4
+"""The margin where there is no depth: stains, joints and shadows add edges that cross the rail."""
 LEARNED_CAUSES = frozenset(x.cause for x in _LEARNED) - {x.cause for x, _ in _FIXED}
 
 
@@ -113,7 +115,8 @@ def learn_bounds(frames: Iterable[Frame]) -> Bounds | None:
         values = columns.get(check.figure)
         if values and np.median(values[0]) > _TELLING.get(check.figure, -math.inf):
             limit = ratio_limit if check.ratio else usual_limit
-            loosest = max(check.side * limit(each, check.side, check.margin) for each in values)
+            margin = _TURNED_IN_GRAY if check.cause == _TURNED and not likeness else check.margin
+            loosest = max(check.side * limit(each, check.side, margin) for each in values)
             limits[check.side][check.figure] = float(f"{check.side * loosest:.4g}")
     pooled = None
     if "agreement" in limits[_BELOW]:

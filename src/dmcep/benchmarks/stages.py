@@ -20,7 +20,7 @@ def stage_jobs(detector: Pipeline, samples: Sequence[Sample]) -> dict[str, Job]:
         return sample.read(detector.spec.depth is not None)
 
     def preprocess(pair: Pair) -> Feed:
-        return to_feed([prepare(detector.spec, *pair)])
+        return to_feed([prepare(samples[0].reading(detector.spec), *pair)])
 
     pairs = [decode(sample) for sample in samples]
     feeds = [preprocess(pair) for pair in pairs]

@@ -45,7 +45,6 @@ _FIXED = (
 """These need no data. A model whose normal frames would fail one is not held to it."""
 _LEARNED = (
     *(_WHITE, _DULL, _HOLES, _FLAT),
-    *(Check("bed", side, _UPSIDE_DOWN, 0.35) for side in (_BELOW, _ABOVE)),
     # With a tenth less relief, the demo's model misses a third of the defects.
     *(Check("relief", side, _SCALED, 1.035, True) for side in (_BELOW, _ABOVE)),
     *(

@@ -1,12 +1,15 @@
-from dataclasses import replace
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 
 from dmcep import DmcepError
+from dmcep.core.config import parse
 from dmcep.core.echoes import read_echoes, read_rails
-from dmcep.core.instrument import PROBES, Pane, load_instrument
+from dmcep.core.instrument import PROBES, Instrument, Pane, load_instrument
 from dmcep.workflows.drafting import draft_profile
 from tests.bscan.screens import DARK, EXACT, HEIGHT, OPEN, SOFT, WINDOW, five_probes
 
@@ -101,6 +104,7 @@ def test_a_pane_may_show_some_rows_in_colours_of_its_own(instrument):
     image[10, 20:25] = image[150, 30:35] = 0
     panes = Pane(0, 0, 100, height=100), Pane(0, 100, 100, "", 100, 120, {"G": (0, 0, 0)})
     own = replace(instrument, line_colour=None, picture=(100, 200), panes=panes)
+    assert parse(Instrument, json.loads(json.dumps(asdict(own))), Path()) == own  # As in a bundle.
     echoes = read_echoes(image, own)
     assert {*zip(echoes.y, [PROBES[x] for x in echoes.probe], strict=True)} == {
         (10, "E"),
@@ -151,3 +155,23 @@ def test_the_command_drafts_and_draws_and_keeps_an_edited_profile(cli, tmp_path)
     assert load_instrument(profile).mm_per_px == 3
     assert cli(*command, "--instrument", profile)[0] == 0
     assert (cli(*command)[0], profile.read_text()) == (2, text)
+
+
+def test_a_shaded_head_zone_and_a_letter_in_the_corner_are_no_echoes(tmp_path):
+    maps = [each.copy() for each in MAPS]
+    for probes in maps:
+        probes[:25, :25] = 0
+    image = WINDOW.draw(maps)
+    for (x, y), letter in zip(WINDOW.corners, "LR", strict=True):
+        head = image[y : y + 110, x : x + WINDOW.width]
+        head[(head == 0).all(2)] = 50, 30, 30
+        cv2.putText(image, letter, (x + 5, y + 17), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255, 255, 255))
+    for echoes, probes in zip(read_rails(image, named(tmp_path, image, DARK)), maps, strict=True):
+        np.testing.assert_array_equal(as_map(echoes), without_specks(probes))
+
+
+def test_a_picture_that_is_no_bscan_gets_no_draft(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (100, 100, 3), np.uint8)
+    for image, message in (noise, "no plain background"), (noise * 0, "No echo"):
+        with pytest.raises(DmcepError, match=message):
+            named(tmp_path, image, DARK)

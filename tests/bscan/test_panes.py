@@ -69,12 +69,13 @@ def test_defects_are_found_in_their_pane_and_named_by_their_rail(recording):
 
 def test_a_data_set_has_one_sample_for_each_rail(recording, cli):
     folder, truth = recording
-    (folder / "data.yaml").write_text(f"val: images\ninstrument: mine.yaml\nnames: {list(NAMES)}")
+    (folder / "data.yaml").write_text(f"test: images\ninstrument: mine.yaml\nnames: {list(NAMES)}")
+    assert cli("check", folder)[0] == 0
     dataset = open_dataset(folder)
-    counts = [len(dataset.labels(sample).classes) for sample in dataset.samples("val")]
+    counts = [len(dataset.labels(sample).classes) for sample in dataset.samples("test")]
     assert counts == [
         sum(each[0] == rail for each in whole_in(file, truth))
         for file in range(FILES)
         for rail in range(2)
     ]
-    assert evaluate_split(Detector(BSCAN_CHECKPOINT), dataset, "val").overall.map50 > 0.85
+    assert evaluate_split(Detector(BSCAN_CHECKPOINT), dataset, "test").overall.map50 > 0.85

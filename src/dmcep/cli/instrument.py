@@ -64,7 +64,7 @@ def instrument(
     if profile.panes and (outside := pixels_outside(drawn[0], profile)) > _MOST_OUTSIDE_PX:
         print(
             f"{outside} pixels of {drawn[0].name} have a probe's colour and lie outside the panes. "
-            "If they are echoes and no legend, give `--panes`, or correct `panes` in the profile."
+            "If they are a rail's echoes, give `--panes`, or correct `panes` in the profile."
         )
     # After drawing, so that the drawings show what does not fit.
     for sample in samples if instrument else ():

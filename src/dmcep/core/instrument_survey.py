@@ -1,5 +1,6 @@
 """What a few pictures tell of their instrument: everything but the probes' names and the scale."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -27,6 +28,7 @@ from dmcep.core.layout import (
     contrast,
     find_panes,
     line_rows,
+    shaded_bands,
     spans,
     text_boxes,
 )
@@ -50,6 +52,9 @@ def survey_instrument(
     # Of a long strip, the two ends.
     images = [np.hstack([x[:, :_END_PX, :3], x[:, _END_PX:, :3][:, -_END_PX:]]) for x in images]
     image, background = images[0], background_of(images[0])
+    bands = shaded_bands(image, background)
+    for each, (box, shade) in itertools.product(images, bands):
+        box.of(each)[contrast(box.of(each), shade) <= 8] = background
     boxes = find_panes(image, background)
     boxes = _aligned(image, background, _split(boxes, grid) if grid else _joined(boxes))
     width, height = boxes[0].width, boxes[0].height
@@ -64,6 +69,8 @@ def survey_instrument(
         picture=image.shape[1::-1],
         panes=tuple(Pane(x.left, x.top, width, name) for x, name in zip(boxes, names, strict=True)),
     )
+    if (contrast(_views(images, draft)[0], background) > FAINT).mean() > 0.5:
+        raise DmcepError("The first picture has no plain background. Give a B-scan.")
     draft = replace(draft, soft_edges=_is_soft(_views(images, draft), background))
     draft, marks = _with_lines(draft, image, background)
     for pane in draft.panes:
@@ -87,6 +94,7 @@ def survey_instrument(
         raise DmcepError("No echo was found. Give pictures that show some, such as of a joint.")
     draft = replace(draft, probes={f"A{n}": colour for n, colour in enumerate(colours, 1)})
     draft = _ignoring(draft, marks, colours, image)
+    draft = replace(draft, ignored=(*draft.ignored, *{_rgb(shade) for _, shade in bands}))
     return _with_echoes(draft, _views(images, draft))
 
 
@@ -254,10 +262,13 @@ def _ignoring(
         if draft.soft_edges and contrast(np.array(colour[::-1]), background) < 0.75 * INK:
             continue  # Too faint to pass for an echo.
         apart = all(math.dist(colour, x) > 2 * LEAST_COLOUR_DISTANCE for x in colours)
+        is_line = min(box.width, box.height) < 5
+        if draft.soft_edges and not is_line:  # Faded echoes would pass for text of their hue.
+            hues = (np.array([colour, *colours])[:, ::-1] - background) @ TO_YCC.T
+            apart = apart and likeness(hues[:1], hues[1:]).max() < _FAR_HUE
         shades = _counted(pixels)[0]
         if apart and all(math.dist(colour, x) > FAINT for x in ignored):
             ignored.append(colour)
-        is_line = min(box.width, box.height) < 5
         if not apart or not (is_line or (len(shades) < 3 and not draft.soft_edges)):
             blanked.append((box.left, box.top, box.width, box.height))
     if not draft.soft_edges:  # What is too faint to be an echo.

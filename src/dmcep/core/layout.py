@@ -34,17 +34,18 @@ def background_of(image: np.ndarray) -> np.ndarray:
     plain = cv2.medianBlur(image, 15)
     codes = (plain[::3, ::3].reshape(-1, 3) // 8).astype(int) @ [1024, 32, 1]
     counts = np.bincount(codes)
-    marks = np.ptp(image.astype(int) - plain, axis=2) > 2 * INK
+    beneath = plain[np.ptp(image.astype(np.int16).T - plain.T, axis=0).T > 2 * INK]
     colours = [
         np.median(plain[::3, ::3].reshape(-1, 3)[codes == code], 0).round()
         for code in np.argsort(-counts)[:4]
         if counts[code] > counts.max() / 5
     ]
-    return max(colours, key=lambda x: (marks & (contrast(plain, x) < 8)).sum())
+    return max(colours, key=lambda x: (contrast(beneath, x) < 8).sum())
 
 
 def contrast(image: np.ndarray, colour: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(image.astype(np.int16) - colour.astype(np.int16)).max(-1))
+    off = np.abs(image.astype(np.int16) - colour.astype(np.int16))
+    return np.asarray(np.maximum(np.maximum(off[..., 0], off[..., 1]), off[..., 2]))
 
 
 def spans(mask: np.ndarray) -> list[list[int]]:
@@ -83,15 +84,21 @@ def text_boxes(image: np.ndarray, background: np.ndarray) -> list[Box]:
     _, labels, stats, _ = cv2.connectedComponentsWithStats(ink)
     glyphs = np.zeros_like(ink)
     bent: list[tuple[int, int, int, int]] = []
+    found = []
     for label, (x, y, width, height, _) in enumerate(stats.tolist()):
         if label and 6 <= height <= 30 and width < 8 * height:
             own = labels[y : y + height, x : x + width] == label
             glyphs[y : y + height, x : x + width] = 1
+            # A lone L or R in an upper corner has an upright stem, and an echo slopes.
+            cornered = (
+                y < 12 and min(x, ink.shape[1] - x - width) < 16 and height / 3 < width <= height
+            )
+            if cornered and own[:, :2].mean(0).max() > 0.9:
+                found.append(Box(max(x - 2, 0), max(y - 2, 0), x + width + 2, y + height + 2))
             strokes = np.diff(own, axis=0, prepend=False, append=False).sum(0) // 2
             if (strokes > 1).mean() > 0.35 and (strokes > 1).sum() > 1:
                 bent.append((x, y, width, height))
     words = cv2.morphologyEx(glyphs, cv2.MORPH_CLOSE, np.ones((1, 15), np.uint8))
-    found = []
     for x, y, width, height, _ in cv2.connectedComponentsWithStats(words)[2][1:].tolist():
         letters = [b for b in bent if x <= b[0] < x + width and y <= b[1] < y + height]
         box = Box(x, y, x + width, y + height)
@@ -126,6 +133,24 @@ def find_panes(image: np.ndarray, background: np.ndarray) -> list[Box]:
     width = min(box.width for box in alike)
     alike.sort(key=lambda box: (box.top // _LEAST_PX, box.left))
     return [replace(box, right=box.left + width) for box in alike]
+
+
+def shaded_bands(image: np.ndarray, background: np.ndarray) -> list[tuple[Box, np.ndarray]]:
+    """Zones of a pane that have another shade than the rest, and their colours."""
+    strength = contrast(image, background)
+    shaded = contrast(cv2.medianBlur(image, 9), background)
+    areas, bands = _areas(strength), []
+    for box in _areas(np.where((shaded > 8) & (shaded < 1.5 * INK), 0, 255).astype(np.int16)):
+        beside = any(
+            max(abs(box.left - x.left), abs(box.right - x.right)) < 6
+            and min(abs(box.top - x.bottom), abs(box.bottom - x.top)) < 6
+            for x in areas
+        )
+        # A toolbar has the window's whole width, and lies at its edge.
+        if beside and box.top and box.bottom < len(image):
+            wider = Box(max(box.left - 3, 0), max(box.top - 3, 0), box.right + 3, box.bottom + 3)
+            bands.append((wider, np.median(box.of(image), (0, 1))))
+    return bands
 
 
 def _areas(strength: np.ndarray) -> list[Box]:
@@ -326,7 +351,8 @@ def _without_margins(image: np.ndarray, background: np.ndarray, box: Box) -> Box
     heavy = heavy[[not any(a <= x < b for a, b in bands) for x in heavy]]
     last = max(heavy.tolist(), default=box.height * 0.85)
     top = max((b for a, b in rulers if b < box.height / 4), default=0)
-    if box.left and not box.top:  # Nothing but a heading shows where such a pane begins.
+    inset = min(box.left, image.shape[1] - box.right) > _DASH_GAP_PX
+    if inset and not box.top:  # Nothing but a heading shows where such a pane begins.
         top = max([top, *(b for _, b in bands if b < box.height / 8 and bare[:b].sum() < 20)])
     bottom = min(
         (a for a, b in [*rulers, *bands] if a > max(last, box.height * 0.7)), default=box.height

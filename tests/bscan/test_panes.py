@@ -1,11 +1,14 @@
 """Pictures of two rails, from the draft of their profile to findings."""
 
+import json
+
 import cv2
 import numpy as np
 import pytest
 
 from dmcep import Detector
 from dmcep.core.boxes import pairwise_iou
+from dmcep.data.check import check_dataset
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth.bscan import NAMES
 from dmcep.workflows.demo import BSCAN_CHECKPOINT
@@ -67,11 +70,11 @@ def test_defects_are_found_in_their_pane_and_named_by_their_rail(recording):
     assert seen == {0, 1}
 
 
-def test_a_data_set_has_one_sample_for_each_rail(recording, cli):
+def test_a_data_set_has_one_sample_for_each_rail(recording):
     folder, truth = recording
     (folder / "data.yaml").write_text(f"test: images\ninstrument: mine.yaml\nnames: {list(NAMES)}")
-    assert cli("check", folder)[0] == 0
     dataset = open_dataset(folder)
+    assert not check_dataset(dataset)["test"].problems
     counts = [len(dataset.labels(sample).classes) for sample in dataset.samples("test")]
     assert counts == [
         sum(each[0] == rail for each in whole_in(file, truth))
@@ -79,3 +82,17 @@ def test_a_data_set_has_one_sample_for_each_rail(recording, cli):
         for rail in range(2)
     ]
     assert evaluate_split(Detector(BSCAN_CHECKPOINT), dataset, "test").overall.map50 > 0.85
+
+
+def test_a_run_lists_each_defect_once_with_its_rail_and_chainage(recording, cli, bscan_bundle):
+    folder, truth = recording
+    (config := folder / "run.yaml").write_text("instrument: mine.yaml\nposition: {start_m: 500}")
+    run = folder / "run"
+    assert cli("run", bscan_bundle, "--source", folder, "--out", run, "--config", config)[0] == 0
+    assert cli("report", run, "--json", folder / "report.json")[0] == 0
+    findings = json.loads((folder / "report.json").read_text())["findings"]
+    for rail, kind, box in truth:
+        at_m = 500 + (box[0] + box[2]) / 1000  # Its middle, at 2 mm a pixel.
+        near = [x for x in findings if abs(x["chainage_m"] - at_m) < 0.04]
+        own = [x["name"] for x in near if x["zone"].startswith(("left", "right")[rail])]
+        assert own == [NAMES[kind]]

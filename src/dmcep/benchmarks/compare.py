@@ -28,14 +28,15 @@ def losses(original: Evaluation, result: Evaluation) -> Losses:
     ap, ap50, _, recall = tables.swapaxes(0, 1)
     alarms = np.array([_false_alarms(each) for each in (original, result)]) @ repeats.T
     added = [_added(alarms[:, index], count) for index, count in enumerate(objects)]
-    classes = {
-        original.names[index]: ClassDrop(
-            objects[index], *(_drop(x[:, row], objects[index]) for x in (ap, recall)), added[index]
-        )
-        for row, index in enumerate(present)
-    }
+    classes = {}
+    for row, index in enumerate(present):
+        count = objects[index]
+        lost = _drop(ap[:, row], count), _drop(recall[:, row], count)
+        classes[original.names[index]] = ClassDrop(count, *lost, added[index])
     return Losses(
-        *(_drop(_over_classes(each), sum(objects)) for each in (ap, ap50, recall)),
+        _drop(_over_classes(ap), sum(objects)),
+        _drop(_over_classes(ap50), sum(objects)),
+        _drop(_over_classes(recall), sum(objects)),
         _added(alarms.sum(1), sum(objects)),
         classes,
         {name: x for name, x in zip(original.names, added, strict=True) if name not in classes},

@@ -130,12 +130,11 @@ def evaluate(model: StrPath | Detector, data: StrPath | Dataset, split: str = "v
         split: train, val or test.
     """
     from dmcep.workflows.detector import Detector
-    from dmcep.workflows.evaluation import detector_for, evaluate_split
+    from dmcep.workflows.evaluation import evaluate_split
 
     dataset = _dataset(data)
-    if not isinstance(model, Detector):
-        model = detector_for(dataset, Path(model), throughput=True)
-    return evaluate_split(model, dataset, split)
+    detector = model if isinstance(model, Detector) else Detector(model, throughput=True)
+    return evaluate_split(detector, dataset, split)
 
 
 def _dataset(data: StrPath | Dataset) -> Dataset:

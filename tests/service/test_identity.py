@@ -25,10 +25,11 @@ def bad_day(trip, rng, live):
     modulus = rng.choice([16, 32, 256, 1000, 65_536] if live else [256, 1000, 65_536])
     counter = rng.choice([0, modulus - rng.randint(3, 15)])
     shots, late, offered, whole, in_leg = [], [], 0, set(), 0
+    clock_s = 1.0
 
     def deliver(stream, metre, number):
         if live:
-            shots.append((stream, metre, number))
+            shots.append((stream, metre, number, clock_s))
         else:
             trip.put(f"{number:05d}", metre, [stream])
 
@@ -43,14 +44,15 @@ def bad_day(trip, rng, live):
             trip.run()
 
     for metre in range(60):
-        # A restart shows only where the counter falls, and not onto a wrap or a hole.
+        clock_s += 1 / 25
         event = rng.choice(["sound"] * 14 + ["drop", "orphan", "repeat", "late", "restart", "kill"])
         event = event if in_leg > 2 and metre < 59 else "sound"
+        # A restart shows only where the counter falls, and not onto a wrap or a hole.
         if event == "restart" and 12 < counter < modulus - 20:
             if not live:
                 run()
                 trip.empty()
-            counter, in_leg = -1, -1
+            counter, in_leg, clock_s = -1, -1, clock_s + 5
         elif event == "kill" and live:
             run()  # Then the camera counts on, and this frame reaches no one.
             in_leg = -1
@@ -105,7 +107,8 @@ def test_a_camera_that_wraps_goes_on_counting(trip, ids):
 )
 def test_only_times_tell_a_lost_frame_0_from_a_counter_without_0(trip, lost, timed, placed):
     frames = [(n, 65_526 + n) for n in range(10)] + [(9 + lost + n, n) for n in range(1, 11)]
-    trip.run(trip.camera([(x, *frame) for frame in frames for x in BOTH], timed))
+    shots = [(x, n, id, 1 + n / 25 if timed else None) for n, id in frames for x in BOTH]
+    trip.run(trip.camera(shots))
     assert len(trip.placed) == placed
 
 

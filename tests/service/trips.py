@@ -83,9 +83,9 @@ class Trip:
         self.log.write_text("".join(f"{','.join(map(str, x))}\n" for x in [[header], *rows]))
         return self
 
-    def camera(self, shots, timed=False):
-        """`shots` are of stream, metre and id."""
-        feed = [Shot(x, picture(m, x), id, 1 + m / 25 if timed else None) for x, m, id in shots]
+    def camera(self, shots):
+        """`shots` are of stream, metre, id, and perhaps time."""
+        feed = [Shot(stream, picture(metre, stream), *rest) for stream, metre, *rest in shots]
         return CameraSource([feed], True, True, self.settings.source)
 
     def run(self, source=None, follow=False, kill=None, inspect=detect):

@@ -13,13 +13,13 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from dmcep.benchmarks.compare import OVERALL, compare_runs
-from dmcep.benchmarks.evaluate import Evaluation
 from dmcep.cli.output import print_table, show_log
 from dmcep.core.config import load_settings
 from dmcep.core.files import write_json
 from dmcep.core.table import Table
 from dmcep.data.dataset import Dataset, open_dataset
+from dmcep.eval.bootstrap import OVERALL, compare_runs
+from dmcep.eval.evaluate import Evaluation
 from dmcep.reports.tables import change, percent
 from dmcep.train.recipe import Recipe
 from dmcep.train.run import BEST, train

@@ -16,20 +16,20 @@ import numpy as np
 import typer
 
 from dmcep import Detector
-from dmcep.benchmarks.compare import compare_runs
-from dmcep.benchmarks.thresholds import with_chosen_thresholds
-from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
-from dmcep.core.boxes import pairwise_iou
-from dmcep.core.images import encode
-from dmcep.core.instrument import PACKAGED, load_instrument
 from dmcep.core.machine import cpu_description, keep_freed_memory
 from dmcep.core.table import Table
 from dmcep.data.augment import Augmentation
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth import bscan
 from dmcep.data.synth.write import write_bscan_set
+from dmcep.eval.bootstrap import compare_runs
+from dmcep.eval.thresholds import with_chosen_thresholds
+from dmcep.perf.timing import time_interleaved
 from dmcep.reports.tables import change, evaluation_table, percent
+from dmcep.tasks.bscan.instrument import PACKAGED, load_instrument
+from dmcep.vision.boxes import pairwise_iou
+from dmcep.vision.images import encode
 from dmcep.workflows.evaluation import evaluate_split
 
 app = typer.Typer()

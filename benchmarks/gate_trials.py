@@ -22,11 +22,11 @@ import typer
 from onnx import helper, numpy_helper
 
 from dmcep import Detector
-from dmcep.benchmarks.timing import time_interleaved
 from dmcep.core.files import sha256
-from dmcep.core.preprocess import to_feed
 from dmcep.data.dataset import open_dataset
+from dmcep.perf.timing import time_interleaved
 from dmcep.runtime.bundle import MANIFEST, Bundle
+from dmcep.vision.preprocess import to_feed
 from dmcep.workflows.gate import Gate, GateSettings
 
 LOAD = "import numpy; x = numpy.ones((1500, 1500))\nwhile True: x @ x"

@@ -18,9 +18,6 @@ from typing import Annotated
 import torch
 import typer
 
-from dmcep.benchmarks.compare import compare
-from dmcep.benchmarks.evaluate import evaluate
-from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.passes.channels import with_fewer_channels
@@ -30,22 +27,25 @@ from dmcep.compress.passes.smcfa import BranchPruner, Cut
 from dmcep.compress.recipe import CompressRecipe
 from dmcep.core.files import write_json
 from dmcep.core.parallel import ordered_map
-from dmcep.core.preprocess import Feed, to_feed
 from dmcep.core.table import Table
 from dmcep.data.dataset import Dataset, open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth.write import split_counts, write_track_set
+from dmcep.eval.bootstrap import compare
+from dmcep.eval.evaluate import evaluate
 from dmcep.model.architecture import Architecture
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.cuda_backend import CudaBackend
 from dmcep.model.device import pick_device
 from dmcep.model.fold import folded
 from dmcep.model.network import Dmcep
+from dmcep.perf.timing import time_interleaved
 from dmcep.reports.tables import change, percent
 from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.train.recipe import Recipe, Schedule
 from dmcep.train.run import BEST, train
+from dmcep.vision.preprocess import Feed, to_feed
 
 STREAMED = 2000
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import typer
 
 from dmcep import Detector
-from dmcep.benchmarks.compare import compare
 from dmcep.cli.output import print_table
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth.write import write_track_set
+from dmcep.eval.bootstrap import compare
 from dmcep.reports.tables import change, class_table
 from dmcep.workflows.evaluation import evaluate_split
 

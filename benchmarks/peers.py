@@ -17,28 +17,28 @@ import stock_tools
 import torch
 import typer
 
-from dmcep.benchmarks.compare import compare
-from dmcep.benchmarks.evaluate import evaluate
-from dmcep.benchmarks.thresholds import with_chosen_thresholds
-from dmcep.benchmarks.timing import time_interleaved
 from dmcep.cli.output import print_table, show_log
 from dmcep.compress.passes.distill import fine_tuned
 from dmcep.compress.recipe import CompressRecipe
 from dmcep.core.files import write_json
+from dmcep.core.log import log
 from dmcep.core.machine import cpu_description
-from dmcep.core.preprocess import Feed, to_feed
-from dmcep.core.progress import log
 from dmcep.core.table import Table
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
+from dmcep.eval.bootstrap import compare
+from dmcep.eval.evaluate import evaluate
+from dmcep.eval.thresholds import with_chosen_thresholds
 from dmcep.export.trace import trace
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.network import Dmcep
+from dmcep.perf.timing import time_interleaved
 from dmcep.reports.tables import change, percent
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import cpu_backends, open_backend
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.train.recipe import Schedule
+from dmcep.vision.preprocess import Feed, to_feed
 
 FURTHER = "The original, trained further"
 Entrants = dict[str, tuple[Dmcep, list[Schedule]]]

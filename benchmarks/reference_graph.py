@@ -1,6 +1,6 @@
 """Writes the graphs that `dmcep gate` times speed against.
 
-    python benchmarks/reference_graph.py src/dmcep/benchmarks
+    python benchmarks/reference_graph.py src/dmcep/gate
 
 Stored baselines depend on these graphs, so a different one needs a new name.
 """

@@ -26,16 +26,16 @@ import typer
 
 from dmcep import Detector
 from dmcep.cli.output import print_table
-from dmcep.core.images import read_pixels
 from dmcep.core.machine import cpu_description, keep_freed_memory
 from dmcep.core.parallel import ordered_map
-from dmcep.core.preprocess import to_feed
 from dmcep.core.table import Table
 from dmcep.runtime.bundle import Bundle
-from dmcep.service.account import account
 from dmcep.service.ledger import ONE_STREAM_FRAMES
 from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.store import FILE
+from dmcep.service.summary import account
+from dmcep.vision.images import read_pixels
+from dmcep.vision.preprocess import to_feed
 from dmcep.workflows.running import run_service
 
 FORMATS = (".jpg", ".png"), (".png", ".png"), (".tif", ".tif"), (".npy", ".npy"), (".raw", ".raw")

@@ -13,7 +13,6 @@ import torch
 import torch_pruning
 
 from dmcep.compress.ops.surgery import has_fixed_outputs, traced_forward, tracing_inputs
-from dmcep.core.preprocess import Feed
 from dmcep.export.layers import LayerGraph
 from dmcep.export.trace import trace
 from dmcep.model.fold import folded
@@ -21,6 +20,7 @@ from dmcep.model.network import Dmcep
 from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.backends.openvino import OpenVinoBackend, import_openvino
 from dmcep.runtime.loading import cpu_backends, graph_backend
+from dmcep.vision.preprocess import Feed
 
 Variants = Iterator[tuple[str, Backend]]
 """A tool's results under each of its settings that is worth trying."""

@@ -13,11 +13,11 @@ from typing import Annotated
 import typer
 
 from dmcep import Detector
-from dmcep.benchmarks.compare import compare
 from dmcep.cli.output import print_table, show_log
 from dmcep.core.machine import keep_freed_memory
 from dmcep.core.table import Table
 from dmcep.data.dataset import open_dataset
+from dmcep.eval.bootstrap import compare
 from dmcep.model.architecture import Architecture
 from dmcep.reports.tables import change, percent
 from dmcep.train.recipe import Recipe, Schedule

@@ -9,9 +9,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
     from dmcep.core.errors import DmcepError
-    from dmcep.core.spec import Sensor
     from dmcep.runtime.postprocess import Detections
     from dmcep.service.frames import Shot
+    from dmcep.vision.spec import Sensor
     from dmcep.workflows.detector import Detector
 
 __all__ = ["Detections", "Detector", "DmcepError", "Sensor", "Shot"]
@@ -19,7 +19,7 @@ _HOMES = {
     "Detections": "runtime.postprocess",
     "Detector": "workflows.detector",
     "DmcepError": "core.errors",
-    "Sensor": "core.spec",
+    "Sensor": "vision.spec",
     "Shot": "service.frames",
 }
 

@@ -16,12 +16,12 @@ from dmcep.core.recipes import Stage, find_recipe
 from dmcep.data.dataset import Dataset, open_dataset
 
 if TYPE_CHECKING:
-    from dmcep.benchmarks.evaluate import Evaluation
     from dmcep.compress.recipe import CompressRecipe
     from dmcep.compress.result import CompressResult
-    from dmcep.core.spec import Target
+    from dmcep.eval.evaluate import Evaluation
     from dmcep.train.recipe import Recipe
     from dmcep.train.run import TrainResult
+    from dmcep.vision.spec import Target
     from dmcep.workflows.detector import Detector
 
 __all__ = ["compress", "evaluate", "train"]

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from dmcep.core.instrument import PACKAGED, load_instrument
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth import bscan
 from dmcep.data.synth.write import write_bscan_set
+from dmcep.tasks.bscan.instrument import PACKAGED, load_instrument
 from dmcep.workflows.demo import BSCAN_CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from dmcep.core.instrument import PACKAGED, PROBES, load_instrument
 from dmcep.data.synth import bscan
+from dmcep.tasks.bscan.instrument import PACKAGED, PROBES, load_instrument
 
 DARK = {
     "E": (255, 255, 0),

@@ -15,8 +15,8 @@ from dmcep.data.synth.line import write_strip
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.counting import gflops
 from dmcep.runtime.pipeline import Pipeline
-from dmcep.service.account import account
 from dmcep.service.settings import PositionSettings, RunSettings
+from dmcep.service.summary import account
 from dmcep.train.recipe import Schedule
 from dmcep.workflows.demo import BSCAN_CHECKPOINT
 from dmcep.workflows.evaluation import evaluate_split

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from dmcep import Detector
-from dmcep.core.boxes import pairwise_iou
 from dmcep.data.check import check_dataset
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth.bscan import NAMES
+from dmcep.vision.boxes import pairwise_iou
 from dmcep.workflows.demo import BSCAN_CHECKPOINT
 from dmcep.workflows.evaluation import evaluate_split
 from tests.bscan.screens import DARK, HEIGHT, WINDOW, five_probes

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from dmcep import DmcepError
-from dmcep.core.boxes import Labels
-from dmcep.core.cracks import crack_side
-from dmcep.core.echoes import read_echoes
-from dmcep.core.instrument import MIRRORED, PROBES
-from dmcep.core.preprocess import prepare
-from dmcep.core.spec import InputSpec
 from dmcep.data.augment import Augmentation, training_view
 from dmcep.data.frames import FrameSet
+from dmcep.tasks.bscan.cracks import crack_side
+from dmcep.tasks.bscan.echoes import read_echoes
+from dmcep.tasks.bscan.instrument import MIRRORED, PROBES
 from dmcep.train.batches import _shown
 from dmcep.train.recipe import BSCAN_RECIPE
+from dmcep.vision.boxes import Labels
+from dmcep.vision.preprocess import prepare
+from dmcep.vision.spec import InputSpec
 
 
 def blank(instrument, width=None):

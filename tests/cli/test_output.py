@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from dmcep.benchmarks.verdicts import GateResult
 from dmcep.cli.output import check_target
 from dmcep.core.errors import DmcepError
 from dmcep.eval.worse import Check
+from dmcep.gate.verdicts import GateResult
 from dmcep.reports.page import render
 
 STORED = Path(__file__).parents[1] / "formats/2"

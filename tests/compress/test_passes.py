@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from dmcep.benchmarks.evaluate import evaluate
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.ops.surgery import ChannelRemover
 from dmcep.compress.passes import fusion_weights
@@ -17,7 +16,7 @@ from dmcep.compress.passes.levels import without_deepest_level
 from dmcep.compress.passes.qat import Qat, fake_quantized
 from dmcep.compress.passes.smcfa import BranchPruner, Cut, describe, smcfa_units
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.core.preprocess import to_feed
+from dmcep.eval.evaluate import evaluate
 from dmcep.export.calibration import calibrate
 from dmcep.export.graphs import lower
 from dmcep.export.trace import trace
@@ -28,6 +27,7 @@ from dmcep.model.network import Decoded
 from dmcep.model.torch_backend import torch_pipeline
 from dmcep.runtime.loading import graph_backend
 from dmcep.train.recipe import Schedule
+from dmcep.vision.preprocess import to_feed
 
 PROBE = Schedule(batch=2, crop=96)
 
@@ -171,8 +171,7 @@ def test_fine_tuning_wins_back_what_relu_cost(thin, train_frames, val_frames, tm
         student, thin, train_frames, replace(schedule, learning_rate=3e-4), tmp_path / "state"
     )
     before, after = (evaluate(torch_pipeline(x), val_frames).overall for x in (student, tuned))
-    print(before, after)
-    assert after.map50_95 > before.map50_95 + 0.05
+    assert after.map50_95 > before.map50_95 + 0.5
 
 
 def test_qat_wins_back_what_tight_ranges_cost(thin, train_frames, val_frames, tmp_path):

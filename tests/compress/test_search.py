@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import pytest
 
 from dmcep import Detector
-from dmcep.benchmarks.evaluate import evaluate
 from dmcep.compress import run
 from dmcep.compress.budget import Budget
 from dmcep.compress.measure import Measurer
@@ -16,6 +15,7 @@ from dmcep.compress.recipe import CompressRecipe
 from dmcep.compress.search import stages
 from dmcep.core.errors import DmcepError
 from dmcep.data.frames import FrameSet
+from dmcep.eval.evaluate import evaluate
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.reports.compress_page import ladder_html
 from dmcep.reports.tables import ladder_summary

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dmcep.core.boxes import Labels
-from dmcep.core.preprocess import Frame
-from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.data.augment import Augmentation, training_view
 from dmcep.train.batches import crop_side
 from dmcep.train.recipe import Schedule
+from dmcep.vision.boxes import Labels
+from dmcep.vision.preprocess import Frame
+from dmcep.vision.spec import DepthSpec, InputSpec
 
 
 class OneBlock(SimpleNamespace):

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.images import read_header, read_pixels
 from dmcep.data.check import check_dataset
 from dmcep.data.dataset import open_dataset
+from dmcep.vision.images import read_header, read_pixels
 from dmcep.workflows.detection import find_samples
 
 TURN = Image.Transpose

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.preprocess import prepare
-from dmcep.core.spec import DepthSpec, InputSpec, Sensor, UsualDepth
 from dmcep.data.check import check_dataset
 from dmcep.data.dataset import open_dataset
 from dmcep.data.survey import survey
+from dmcep.vision.preprocess import prepare
+from dmcep.vision.spec import DepthSpec, InputSpec, Sensor, UsualDepth
 
 FLOAT_MIN = np.finfo(np.float32).min
 

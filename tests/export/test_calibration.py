@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from dmcep import Detector
-from dmcep.core.preprocess import to_feed
 from dmcep.export import calibration
 from dmcep.export.calibration import calibrate, least_error_limit
+from dmcep.vision.preprocess import to_feed
 
 
 def test_the_same_frames_give_the_same_scales_in_any_order(traced, ranges, train_frames):

@@ -7,14 +7,14 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from dmcep import Detector
-from dmcep.benchmarks.evaluate import evaluate
-from dmcep.core.preprocess import to_feed
+from dmcep.eval.evaluate import evaluate
 from dmcep.export.graphs import lower
 from dmcep.export.layers import LayerGraph
 from dmcep.model.torch_backend import torch_pipeline
 from dmcep.runtime.backends.onnxruntime import open_session
 from dmcep.runtime.backends.openvino import INSIDE_SILU, OpenVinoBackend
 from dmcep.runtime.loading import cpu_backends
+from dmcep.vision.preprocess import to_feed
 
 FIRST = {f"backbones.{stream}.stem.0" for stream in ("image", "depth")}
 EDGES = FIRST | {f"head.{tower}.{level}.2" for tower in ("sides", "classes") for level in range(3)}

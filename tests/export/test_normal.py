@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 import pytest
 
-from dmcep.core.boxes import Labels
-from dmcep.core.fasteners import Pattern, Seen, due_places
-from dmcep.core.health import DISAGREE, frame_fault, learn_bounds
-from dmcep.core.preprocess import Frame
 from dmcep.data.synth.track import NAMES
 from dmcep.export.fastener_fit import fit_pattern
+from dmcep.tasks.track.fasteners import Pattern, Seen, due_places
+from dmcep.tasks.track.health import DISAGREE, frame_fault, learn_bounds
+from dmcep.vision.boxes import Labels
+from dmcep.vision.preprocess import Frame
 
 TURNED, BLURRED = "the camera is turned, or the rail is hidden", "the picture is blurred"
 SCALED = "the relief in depth has an unusual size"

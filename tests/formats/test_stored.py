@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 
 from dmcep import Detector, DmcepError
-from dmcep.benchmarks.baseline import Reference, read_baseline
+from dmcep.gate.baseline import Reference, read_baseline
 from dmcep.model.checkpoint import read_tensors, write_tensors
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import cpu_backends
-from dmcep.service.account import account
 from dmcep.service.frames import Offer, Outcome, Sighting
 from dmcep.service.ledger import Ledger
 from dmcep.service.store import Store
+from dmcep.service.summary import account
 
 
 @pytest.fixture(params=["1", "2"])
@@ -63,7 +63,7 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
     run, before = stored / "run", (stored / "run/run.sqlite").read_bytes()
     assert cli("report", run, "--json", stored / "now.json")[0] == 0
     now, then = (json.loads((stored / name).read_bytes()) for name in ("now.json", "report.json"))
-    assert (now, (run / "run.sqlite").read_bytes()) == (then, before)
+    assert ({key: now[key] for key in then}, (run / "run.sqlite").read_bytes()) == (then, before)
     pictures = (run / "report.html").read_text().count("data:image/jpeg")
     assert pictures == 2 * len(then["findings"]) > 0
 

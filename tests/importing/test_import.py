@@ -12,7 +12,6 @@ import yaml
 from torch import nn
 
 from dmcep import Detector
-from dmcep.core.boxes import pairwise_iou
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth.line import write_line
 from dmcep.export.layers import LayerGraph
@@ -20,6 +19,7 @@ from dmcep.model.head import cell_grid, decode_boxes
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import cpu_backends
 from dmcep.train.teacher import taught_samples
+from dmcep.vision.boxes import pairwise_iou
 from dmcep.workflows.importing import import_detector
 
 HEIGHT, WIDTH = 320, 384
@@ -210,10 +210,10 @@ def test_an_ultralytics_export_needs_no_spec(cli, toy, tmp_path):
 
 
 def test_int8_leaves_a_decoding_convolution_in_float(toy, tmp_path):
-    from dmcep.core.preprocess import to_feed
     from dmcep.export.calibration import calibrate
     from dmcep.export.graphs import lower
     from dmcep.runtime.loading import graph_backend
+    from dmcep.vision.preprocess import to_feed
 
     import_detector(toy, tmp_path / "bundle", None, None)
     bundle = Bundle(tmp_path / "bundle")

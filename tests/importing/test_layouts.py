@@ -13,8 +13,8 @@ from torch import nn
 
 from dmcep import Detector
 from dmcep.core.errors import DmcepError
-from dmcep.core.preprocess import prepare
 from dmcep.runtime.bundle import Bundle
+from dmcep.vision.preprocess import prepare
 from dmcep.workflows import importing
 
 HEIGHT, WIDTH = 64, 96

@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.model.architecture import Architecture, ModelSpec
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.counting import count_work, gflops
@@ -10,6 +9,7 @@ from dmcep.model.fold import folded
 from dmcep.model.head import BINS, FIRST_BIN, cell_grid, decode_boxes
 from dmcep.model.network import Dmcep
 from dmcep.model.smcfa import Smcfa
+from dmcep.vision.spec import DepthSpec, InputSpec
 
 
 def build(side=64, **architecture):

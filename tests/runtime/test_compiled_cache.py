@@ -3,11 +3,11 @@ import os
 import numpy as np
 import pytest
 
-from dmcep.core.preprocess import to_feed
 from dmcep.runtime.backends.openvino import import_openvino
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.cache import cache_root, keep_newest, store, stored
 from dmcep.runtime.loading import open_backend
+from dmcep.vision.preprocess import to_feed
 
 
 @pytest.fixture

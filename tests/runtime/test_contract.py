@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from dmcep import Detector
-from dmcep.benchmarks.evaluate import evaluate
-from dmcep.core.boxes import pairwise_iou
+from dmcep.eval.evaluate import evaluate
 from dmcep.model.torch_backend import torch_pipeline
 from dmcep.runtime.backends.tensorrt.runner import TensorRtBackend
+from dmcep.vision.boxes import pairwise_iou
 from dmcep.workflows.demo import CHECKPOINT
 
 

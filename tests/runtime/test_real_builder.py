@@ -11,7 +11,6 @@ from dmcep.compress.passes.distill import with_relu
 from dmcep.compress.passes.fusion_weights import with_pooled_weights
 from dmcep.compress.passes.smcfa import BranchPruner, Cut
 from dmcep.core.errors import DmcepError
-from dmcep.core.preprocess import Frame
 from dmcep.export.calibration import calibrate
 from dmcep.export.graphs import lower
 from dmcep.export.trace import trace
@@ -20,6 +19,7 @@ from dmcep.runtime.backends import BACKENDS
 from dmcep.runtime.backends.tensorrt import api
 from dmcep.runtime.backends.tensorrt.build import BuildSettings, build_plan
 from dmcep.train.recipe import Schedule
+from dmcep.vision.preprocess import Frame
 
 pytest.importorskip("tensorrt_rtx", reason="TensorRT for RTX is not installed")
 

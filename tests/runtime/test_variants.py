@@ -12,9 +12,9 @@ import pytest
 from onnx import numpy_helper
 
 from dmcep import Detector, DmcepError
-from dmcep.core.preprocess import to_feed
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.cache import cache_root
+from dmcep.vision.preprocess import to_feed
 from dmcep.workflows.demo import CHECKPOINT
 
 THRESHOLDS = {"int8-fp16": 0.125, "int8-fp32": 0.25, "fp16": 0.5}

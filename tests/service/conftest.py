@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from dmcep.data.synth.line import write_line
-from dmcep.service.account import account
 from dmcep.service.settings import RunSettings, load_run_settings
+from dmcep.service.summary import account
 from dmcep.workflows.running import run_service
 
 

@@ -13,13 +13,13 @@ import cv2
 import numpy as np
 import pytest
 
-from dmcep.core.health import DISAGREE
-from dmcep.service.account import account, overruled_frames
 from dmcep.service.evidence import Evidence
 from dmcep.service.health import NO_FASTENERS
 from dmcep.service.report import findings_csv, run_html, summary_lines
 from dmcep.service.settings import RunSettings
 from dmcep.service.store import FILE
+from dmcep.service.summary import account, overruled_frames
+from dmcep.tasks.track.health import DISAGREE
 from dmcep.workflows.running import run_service
 
 START_M, ADVANCE_M, PITCH_M, FRAME_M, PX = 12_000, 0.8, 0.62, 1.1, 640

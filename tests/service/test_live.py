@@ -15,12 +15,12 @@ import pytest
 
 from dmcep import DmcepError, Shot
 from dmcep.service import recorder
-from dmcep.service.account import account
-from dmcep.service.camera_source import CameraSource
 from dmcep.service.frames import MissedError
-from dmcep.service.latency import aligned
 from dmcep.service.settings import RunSettings, SourceSettings
-from dmcep.service.sources import open_source
+from dmcep.service.sources.camera import CameraSource
+from dmcep.service.sources.latency import aligned
+from dmcep.service.sources.opening import open_source
+from dmcep.service.summary import account
 from dmcep.service.systemd import extending_start
 
 CAMERA = f"{Path(__file__).parents[2] / 'runtime/camera.py'}:Camera"

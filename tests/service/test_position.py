@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dmcep.service.counting import Frames
-from dmcep.service.findings import Sightings, objects
-from dmcep.service.position import place_frames
-from dmcep.service.position_log import PositionLog
+from dmcep.service.position.counting import Frames
+from dmcep.service.position.findings import Sightings, objects
+from dmcep.service.position.logs.loading import PositionLog
+from dmcep.service.position.placing import place_frames
 from dmcep.service.settings import PositionSettings
 from tests.service.trips import EPOCH_S, START_M, Trip
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dmcep import DmcepError
-from dmcep.service.position_log import load_position_log
+from dmcep.service.position.logs.loading import load_position_log
 
 T0 = 1_799_193_580  # 2027-01-05 23:59:40 UTC, so that the logs cross midnight.
 EAST_M, NORTH_M = 74_625.4, 111_190.3  # One degree at 48 N, from tables of WGS 84.

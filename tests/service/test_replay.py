@@ -16,10 +16,10 @@ import pytest
 from dmcep import Detector, DmcepError
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.service import recorder, store
-from dmcep.service.account import account
+from dmcep.service.position.track import inspecting_sessions
 from dmcep.service.registration import shifted
 from dmcep.service.settings import RunSettings, SourceSettings
-from dmcep.service.track import inspecting_sessions
+from dmcep.service.summary import account
 from dmcep.workflows.running import run_service
 
 

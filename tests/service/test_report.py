@@ -5,8 +5,8 @@ import sqlite3
 
 import pytest
 
-from dmcep.service.account import account
 from dmcep.service.store import FILE
+from dmcep.service.summary import account
 
 HOSTILE = '=1+"</script><b>钉'
 

@@ -12,16 +12,16 @@ from dataclasses import asdict
 import numpy as np
 
 from dmcep import Shot
-from dmcep.service.camera_source import CameraSource
 from dmcep.service.evidence import Evidence
-from dmcep.service.folder_source import FolderSource
 from dmcep.service.frames import MissedError, Outcome, Sighting
 from dmcep.service.ledger import Ledger
 from dmcep.service.loop import serve
+from dmcep.service.position.track import read_track
 from dmcep.service.recorder import Recorder
 from dmcep.service.settings import PositionSettings, RunSettings, SourceSettings
+from dmcep.service.sources.camera import CameraSource
+from dmcep.service.sources.folder import FolderSource
 from dmcep.service.store import FILE, Store, reading
-from dmcep.service.track import read_track
 
 START_M, EPOCH_S = 100, 1_800_000_000
 

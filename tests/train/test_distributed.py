@@ -7,9 +7,9 @@ import sys
 import pytest
 import torch
 
-from dmcep.benchmarks.evaluate import evaluate
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
+from dmcep.eval.evaluate import evaluate
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.torch_backend import torch_pipeline
 

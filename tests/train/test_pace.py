@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.progress import duration
+from dmcep.core.log import duration
 from dmcep.model.architecture import Architecture
 from dmcep.model.checkpoint import read_tensors
 from dmcep.train import loop, run

@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dmcep.benchmarks.evaluate import evaluate
 from dmcep.core.errors import DmcepError
 from dmcep.data.augment import Augmentation
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
+from dmcep.eval.evaluate import evaluate
 from dmcep.model.architecture import Architecture
 from dmcep.model.checkpoint import load_checkpoint, read_tensors, write_tensors
 from dmcep.model.torch_backend import torch_pipeline

@@ -30,9 +30,9 @@ def run(
 ) -> None:
     """Inspect a source's frames. Run the same command again to resume."""
     from dmcep.core.machine import keep_freed_memory
-    from dmcep.service.account import account
     from dmcep.service.report import alarm_lines, summary_lines
     from dmcep.service.settings import load_run_settings
+    from dmcep.service.summary import account
     from dmcep.workflows.running import run_service
 
     if len(source) > 1:
@@ -63,8 +63,8 @@ def report(
 ) -> None:
     """Write RUN/report.html: the findings, and the track that was not inspected."""
     from dmcep.service import report as writing
-    from dmcep.service.account import account
     from dmcep.service.settings import load_run_settings
+    from dmcep.service.summary import account
 
     check_target(json)
     check_target(csv, ".csv")
@@ -81,8 +81,8 @@ def report(
 
 def status(run: RunFolder, json: Json = None) -> None:
     """Show a run's rate, gaps and alarms, also while it goes on."""
-    from dmcep.service.account import account
     from dmcep.service.report import alarm_lines, gap_table, summary_lines
+    from dmcep.service.summary import account
     from dmcep.workflows.running import is_running
 
     check_target(json)

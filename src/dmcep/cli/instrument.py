@@ -29,9 +29,9 @@ def instrument(
     """Draft a B-scan instrument's profile from its pictures, and draw what it reads."""
     import cv2
 
-    from dmcep.core.echoes import read_rails
     from dmcep.core.files import write_atomic
-    from dmcep.core.instrument import load_instrument
+    from dmcep.tasks.bscan.echoes import read_rails
+    from dmcep.tasks.bscan.instrument import load_instrument
     from dmcep.workflows.detection import find_samples
     from dmcep.workflows.drafting import comparison, draft_profile, pixels_outside
 

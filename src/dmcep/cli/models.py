@@ -36,8 +36,8 @@ def detect(
 ) -> None:
     """Detect in files or folders."""
     from dmcep.core.files import check_replaceable, staged_folder
-    from dmcep.core.spec import Sensor
     from dmcep.data.description import stated_sensor
+    from dmcep.vision.spec import Sensor
     from dmcep.workflows import detection
     from dmcep.workflows.detector import Detector
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from dmcep.core.spec import Precision, Target
-from dmcep.model.bare import Model
 from dmcep.model.counting import count_work
+from dmcep.model.imported import Model
 from dmcep.runtime.profile import Profile, module_of
+from dmcep.vision.spec import Precision, Target
 
 _BYTES: dict[Precision, int] = {"fp32": 4, "fp16": 2, "int8": 1}
 _DEPTHWISE_SLOWDOWN = 8

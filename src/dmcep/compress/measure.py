@@ -6,27 +6,27 @@ from functools import cached_property, partial
 
 import onnx
 
-from dmcep.benchmarks.compare import compare
-from dmcep.benchmarks.evaluate import Evaluation, evaluate
-from dmcep.benchmarks.robustness import evaluate_degraded
-from dmcep.benchmarks.thresholds import with_chosen_thresholds
-from dmcep.benchmarks.timing import time_interleaved
 from dmcep.compress.budget import Budget
 from dmcep.compress.costs import CostModel
-from dmcep.core.preprocess import to_feed
-from dmcep.core.progress import log
-from dmcep.core.spec import TARGETS, Precision, Target
+from dmcep.core.log import log
 from dmcep.data.degrade import degradations
 from dmcep.data.frames import FrameSet
+from dmcep.eval.bootstrap import compare
+from dmcep.eval.evaluate import Evaluation, evaluate
+from dmcep.eval.robustness import evaluate_degraded
+from dmcep.eval.thresholds import with_chosen_thresholds
+from dmcep.export.exported import ExportedModel
 from dmcep.export.graphs import Graph, lower, variants
 from dmcep.export.trace import trace
-from dmcep.export.trial import Trial
 from dmcep.export.writer import selftest_frames
-from dmcep.model.bare import Model
 from dmcep.model.counting import gflops
+from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
 from dmcep.model.torch_backend import torch_pipeline
+from dmcep.perf.timing import time_interleaved
 from dmcep.runtime.backends import BACKENDS
+from dmcep.vision.preprocess import to_feed
+from dmcep.vision.spec import TARGETS, Precision, Target
 
 _TIMING_S = 0.6
 
@@ -70,17 +70,17 @@ class Measurer:
             self._last_traced = model, trace(model)
         return self._last_traced[1]
 
-    def open(self, graph: Graph, backend: str | None = None) -> Trial:
-        return Trial(graph, self.original.spec, self._selftest, self.val, backend)
+    def open(self, graph: Graph, backend: str | None = None) -> ExportedModel:
+        return ExportedModel(graph, self.original.spec, self._selftest, self.val, backend)
 
-    def export(self, model: Model) -> Trial:
+    def export(self, model: Model) -> ExportedModel:
         """For the target, in INT8 if the model is calibrated for it."""
         ranges = model.int8.get(self.target)
         return self.open(
             lower(self.traced(model), self.target, "int8" if ranges else "fp16", ranges)
         )
 
-    def shipped(self, model: Model, own: Trial, spares: bool = True) -> list[Trial]:
+    def shipped(self, model: Model, own: ExportedModel, spares: bool = True) -> list[ExportedModel]:
         """`own` and the other graphs that hold the budget: one for each target, and `spares`."""
         kept, traced = [own], self.traced(model)
         for target in TARGETS:
@@ -103,7 +103,7 @@ class Measurer:
                 kept.append(self.open(lower(traced, target, "fp32", None)))
         return kept
 
-    def metrics(self, model: Model, exported: Trial, before_int8: bool) -> Metrics:
+    def metrics(self, model: Model, exported: ExportedModel, before_int8: bool) -> Metrics:
         scores, original = exported.validation.overall, self.baselines[0]
         original_ms, ms = self.latencies_ms([(self.original, original), (model, exported)])
         return Metrics(
@@ -120,7 +120,7 @@ class Measurer:
             self.breach(exported, before_int8),
         )
 
-    def breach(self, exported: Trial, before_int8: bool = False) -> str | None:
+    def breach(self, exported: ExportedModel, before_int8: bool = False) -> str | None:
         comparison = compare(self.baselines[0].validation, exported.validation)
         margin = self.budget.margin(comparison.map50_95, before_int8)
         if (breach := self.budget.breach(comparison, {}, margin)) or exported is self.baselines[0]:
@@ -142,7 +142,7 @@ class Measurer:
         comparison = compare(original, new)
         return bool(budget.breach(comparison, {}, budget.margin(comparison.map50_95, True)))
 
-    def latencies_ms(self, runs: Sequence[tuple[Model, Trial]]) -> list[float]:
+    def latencies_ms(self, runs: Sequence[tuple[Model, ExportedModel]]) -> list[float]:
         """Timed interleaved, or estimated by the cost model where no engine can run."""
         if not BACKENDS[runs[0][1].fastest].timed:
             return [self.costs.total_ms(model, each.graph.precision) for model, each in runs]
@@ -155,6 +155,6 @@ class Measurer:
     def _degraded_baseline(self) -> dict[str, Evaluation]:
         return self._degraded(self.baselines[0])
 
-    def _degraded(self, exported: Trial) -> dict[str, Evaluation]:
+    def _degraded(self, exported: ExportedModel) -> dict[str, Evaluation]:
         conditions = degradations(self.val.spec)
         return evaluate_degraded(exported.pipeline(), self.val, conditions, self.degraded_frames)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from dmcep.compress.budget import Budget
 from dmcep.core.config import check_range
-from dmcep.core.spec import Target
 from dmcep.data.augment import Augmentation
 from dmcep.export.calibration import CALIBRATION_FRAMES
 from dmcep.train.recipe import Schedule
+from dmcep.vision.spec import Target
 
 _AUGMENTATION = Augmentation(degraded=0.08)
 

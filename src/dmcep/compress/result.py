@@ -3,21 +3,21 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from dmcep.benchmarks.compare import compare
-from dmcep.benchmarks.diagnosis import diagnose, missed_objects
-from dmcep.benchmarks.evaluate import evaluate
-from dmcep.benchmarks.robustness import evaluate_degraded
 from dmcep.compress.budget import Budget
 from dmcep.compress.measure import Measurer, Metrics
 from dmcep.compress.passes.base import Step
 from dmcep.compress.search import GRAPH
-from dmcep.core.spec import Precision, Target
 from dmcep.data.degrade import blankings, degradations
 from dmcep.data.frames import FrameSet
+from dmcep.eval.bootstrap import compare
+from dmcep.eval.diagnosis import diagnose, missed_objects
+from dmcep.eval.evaluate import evaluate
 from dmcep.eval.losses import Drop
+from dmcep.eval.robustness import evaluate_degraded
+from dmcep.export.exported import ExportedModel
 from dmcep.export.graphs import Graph
-from dmcep.export.trial import Trial
 from dmcep.runtime.profile import Profile
+from dmcep.vision.spec import Precision, Target
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def step_rows(measurer: Measurer, steps: list[Step], final: Step) -> list[StepRo
 
 
 def summarize(
-    measurer: Measurer, final: Metrics, exported: Trial, split: str, frames: FrameSet
+    measurer: Measurer, final: Metrics, exported: ExportedModel, split: str, frames: FrameSet
 ) -> Summary:
     budget, count = measurer.budget, measurer.degraded_frames
     detectors = [measurer.baselines[0].pipeline(), exported.pipeline()]

@@ -8,7 +8,6 @@ from pathlib import Path
 import onnx
 import torch
 
-from dmcep.benchmarks.evaluate import check_scorable
 from dmcep.compress.cache import FOLDER, Cache, holds_a_run
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.measure import Measurer
@@ -19,16 +18,16 @@ from dmcep.compress.result import CompressResult, step_rows, summarize
 from dmcep.compress.search import PassRunner, stages
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256, write_atomic, write_json
-from dmcep.core.progress import log
-from dmcep.core.spec import Target
+from dmcep.core.log import log
 from dmcep.data.dataset import Dataset
 from dmcep.data.frames import FrameSet
-from dmcep.export.trial import Trial
+from dmcep.eval.evaluate import check_scorable
+from dmcep.export.exported import ExportedModel
 from dmcep.export.writer import write_bundle
 from dmcep.model.architecture import TaskSpec
-from dmcep.model.bare import BareGraph, Model
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.device import pick_device
+from dmcep.model.imported import ImportedModel, Model
 from dmcep.model.network import Dmcep
 from dmcep.reports.compress_page import ladder_html
 from dmcep.runtime.bundle import Bundle
@@ -36,6 +35,7 @@ from dmcep.runtime.loading import device_of
 from dmcep.runtime.profile import read_profile
 from dmcep.runtime.profiling import profile_bundle
 from dmcep.train.distributed import get_distributed
+from dmcep.vision.spec import Target
 
 _FILES = ("model.safetensors", "ladder.json", "report.html")
 _BUNDLES = ("bundle", "baseline")
@@ -123,12 +123,14 @@ def _opened(path: Path, device: str | None) -> tuple[Model, str]:
             "bundle that it was made from."
         )
     graph = onnx.load_from_string(bundle.graph("cpu"))
-    return BareGraph(TaskSpec(manifest.names, manifest.input), graph), manifest.provenance[
+    return ImportedModel(TaskSpec(manifest.names, manifest.input), graph), manifest.provenance[
         "checkpoint"
     ]
 
 
-def _shipped(measurer: Measurer, steps: list[Step], final: Step) -> tuple[list[Trial], Model]:
+def _shipped(
+    measurer: Measurer, steps: list[Step], final: Step
+) -> tuple[list[ExportedModel], Model]:
     """The graphs that hold the budget, and their model with only those graphs' calibrations."""
     model = copy.deepcopy(final.model)
     graph = measurer.export(model).graph if final.parent else measurer.baselines[0].graph

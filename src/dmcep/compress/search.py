@@ -20,12 +20,12 @@ from dmcep.compress.passes.smcfa import PruneSmcfa
 from dmcep.compress.recipe import CompressRecipe
 from dmcep.core.config import parse
 from dmcep.core.files import write_atomic
-from dmcep.core.progress import log
+from dmcep.core.log import log
 from dmcep.data.frames import FrameSet
 from dmcep.export.writer import write_bundle
 from dmcep.model.architecture import Int8Ranges
-from dmcep.model.bare import BareGraph, Model
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
+from dmcep.model.imported import ImportedModel, Model
 from dmcep.train.recipe import Schedule
 
 Stage = list[Pass[Any]]
@@ -145,7 +145,7 @@ class PassRunner:
         unchanged = model is measurer.original
         exported = measurer.baselines[0] if unchanged else measurer.export(model)
         metrics = measurer.metrics(model, exported, before_int8=not model.int8)
-        if not isinstance(model, BareGraph):
+        if not isinstance(model, ImportedModel):
             save_checkpoint(model, folder / _CHECKPOINT)
         if not metrics.breach:
             graphs = measurer.baselines if unchanged else measurer.shipped(model, exported, False)
@@ -157,7 +157,7 @@ class PassRunner:
 
     def _restored(self, folder: Path, ranges: dict[Any, Any]) -> Model:
         original = self.measurer.original
-        if isinstance(original, BareGraph):  # Only its ranges ever change.
+        if isinstance(original, ImportedModel):  # Only its ranges ever change.
             return replace(
                 original, int8={k: parse(Int8Ranges, v, folder) for k, v in ranges.items()}
             )

@@ -1,1 +1,1 @@
-"""Specs, boxes, image files, preprocessing, errors and atomic writes."""
+"""Errors, settings, files, threads, the log and the machine."""

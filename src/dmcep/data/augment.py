@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from dmcep.core.boxes import Labels
 from dmcep.core.config import check_range
-from dmcep.core.depth import divide_out_holes
-from dmcep.core.instrument import MIRRORED, PROBES
-from dmcep.core.preprocess import Frame
 from dmcep.data import weather
 from dmcep.data.degrade import blankings, degradations
 from dmcep.data.frames import FrameSet
+from dmcep.tasks.bscan.instrument import MIRRORED, PROBES
+from dmcep.vision.boxes import Labels
+from dmcep.vision.depth import divide_out_holes
+from dmcep.vision.preprocess import Frame
 
 Window = tuple[int, int, int, int]
 

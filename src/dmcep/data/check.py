@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from dmcep.core.depth import DepthFigures, check_figures, depth_figures
-from dmcep.core.echoes import PLANES
 from dmcep.core.errors import DmcepError
-from dmcep.core.health import LEARNED_CAUSES
+from dmcep.core.log import progress
 from dmcep.core.parallel import ordered_map
-from dmcep.core.preprocess import fitted
-from dmcep.core.progress import progress
-from dmcep.core.spec import InputSpec
 from dmcep.data.dataset import Dataset
 from dmcep.data.duplicates import duplicates, thumbnail
 from dmcep.data.forecast import RunForecast, decoded_pair
 from dmcep.data.partners import orphans, passed_over_in, unread_type
 from dmcep.data.sample import Sample
 from dmcep.data.survey import usual_depth
+from dmcep.tasks.bscan.echoes import PLANES
+from dmcep.tasks.track.health import LEARNED_CAUSES
+from dmcep.vision.depth import DepthFigures, check_figures, depth_figures
+from dmcep.vision.preprocess import fitted
+from dmcep.vision.spec import InputSpec
 
 
 @dataclass

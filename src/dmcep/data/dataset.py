@@ -8,13 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from dmcep.core.boxes import Labels
 from dmcep.core.errors import DmcepError
-from dmcep.core.instrument import Instrument
-from dmcep.core.panes import labels_of_rail
-from dmcep.core.preprocess import Frame
-from dmcep.core.sensor import SensorSurvey
-from dmcep.core.spec import InputSpec, Sensor
 from dmcep.data.coco import CocoFile
 from dmcep.data.description import UNLABELLED, describe, moved
 from dmcep.data.labels import count_keypoint_values, read_lines
@@ -22,6 +16,12 @@ from dmcep.data.named_boxes import NamedBoxes, plain_name, read_named
 from dmcep.data.partners import images_in, paired
 from dmcep.data.sample import Sample, partner_folder, readable_pairs, spread
 from dmcep.data.splitting import seeded_split
+from dmcep.tasks.bscan.instrument import Instrument
+from dmcep.tasks.bscan.panes import labels_of_rail
+from dmcep.vision.boxes import Labels
+from dmcep.vision.preprocess import Frame
+from dmcep.vision.sensor import SensorSurvey
+from dmcep.vision.spec import InputSpec, Sensor
 
 SPLITS = ("train", "val", "test")
 Listing = Callable[[], list[Sample]]

@@ -6,8 +6,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from dmcep.core.preprocess import Frame
-from dmcep.core.spec import InputSpec
+from dmcep.vision.preprocess import Frame
+from dmcep.vision.spec import InputSpec
 
 Degradation = Callable[[Frame, np.random.Generator], Frame]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.core.images import read_pixels
-from dmcep.core.pixels import by_area, viewable, with_channels
+from dmcep.vision.images import read_pixels
+from dmcep.vision.pixels import by_area, viewable, with_channels
 
 _THUMBNAIL, _CLOSER_LOOK = (16, 16), (192, 192)
 _ALIKE, _SAME = 2, 10

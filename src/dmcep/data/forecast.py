@@ -5,14 +5,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from dmcep.core import figures, health
-from dmcep.core.depth import depth_kind
 from dmcep.core.errors import DmcepError
-from dmcep.core.preprocess import Frame, decoded, fitted
-from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.data.dataset import Dataset
 from dmcep.data.sample import Sample, spread
 from dmcep.data.survey import camera_spec
+from dmcep.tasks.track import frame_statistics as figures
+from dmcep.tasks.track import health
+from dmcep.vision.depth import depth_kind
+from dmcep.vision.preprocess import Frame, decoded, fitted
+from dmcep.vision.spec import DepthSpec, InputSpec
 
 _LONG_SIDE = 320
 """That of a model which is trained with no recipe."""

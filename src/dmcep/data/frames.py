@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dmcep.core.boxes import Labels
+from dmcep.core.log import progress
 from dmcep.core.parallel import ordered_map
-from dmcep.core.preprocess import Frame
-from dmcep.core.progress import progress
-from dmcep.core.spec import InputSpec
 from dmcep.data.dataset import Dataset
+from dmcep.vision.boxes import Labels
+from dmcep.vision.preprocess import Frame
+from dmcep.vision.spec import InputSpec
 
 
 class FrameSet:

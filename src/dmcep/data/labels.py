@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dmcep.core.boxes import Labels
 from dmcep.core.config import decoded_text
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited
 from dmcep.data.named_boxes import LARGEST_LABELS_MB, NamedBox, NamedBoxes, plain_name, read_named
+from dmcep.vision.boxes import Labels
 
 LARGEST_LIST_MB = 64
 _KEYPOINT_SLACK = 0.6

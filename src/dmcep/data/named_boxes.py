@@ -16,8 +16,8 @@ import numpy as np
 from dmcep.core.config import LARGEST_JSON_MB, decoded_text
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited
-from dmcep.core.images import read_header, read_pixels
-from dmcep.core.orientation import is_sideways
+from dmcep.vision.images import read_header, read_pixels
+from dmcep.vision.orientation import is_sideways
 
 LARGEST_LABELS_MB = 4
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)

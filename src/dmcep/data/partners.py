@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.images import (
+from dmcep.core.log import log
+from dmcep.data.named_boxes import is_labelme
+from dmcep.data.sample import Sample, partner_folder
+from dmcep.vision.images import (
     DEPTH_SUFFIXES,
     IMAGE_SUFFIXES,
     TIFF_SUFFIXES,
@@ -14,9 +17,6 @@ from dmcep.core.images import (
     names_in,
     unmarked,
 )
-from dmcep.core.progress import log
-from dmcep.data.named_boxes import is_labelme
-from dmcep.data.sample import Sample, partner_folder
 
 _NO_IMAGES_IN = ("depth", "labels", "annotations", "__macosx")
 _OTHER_PICTURES = re.compile(

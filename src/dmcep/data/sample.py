@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dmcep.core.boxes import Labels
 from dmcep.core.errors import DmcepError, StreamError
-from dmcep.core.images import has_depth_page, names_in, read_pair, read_pixels, unmarked
-from dmcep.core.preprocess import Frame, prepare
-from dmcep.core.spec import InputSpec
 from dmcep.data.labels import read_labels
 from dmcep.data.named_boxes import NamedBoxes
+from dmcep.vision.boxes import Labels
+from dmcep.vision.images import has_depth_page, names_in, read_pair, read_pixels, unmarked
+from dmcep.vision.preprocess import Frame, prepare
+from dmcep.vision.spec import InputSpec
 
 
 @dataclass(frozen=True)

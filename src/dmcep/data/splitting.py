@@ -2,8 +2,8 @@
 
 import random
 
-from dmcep.core.images import in_number_order
 from dmcep.data.sample import Sample
+from dmcep.vision.images import in_number_order
 
 _LONGEST_STRETCH = 100
 

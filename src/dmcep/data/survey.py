@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from dmcep.core.depth import DepthFigures, as_depth, depth_figures, depth_kind, level_depth
-from dmcep.core.echoes import PLANES
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import ordered_map
-from dmcep.core.pixels import eight_bit
-from dmcep.core.sensor import SensorSurvey
-from dmcep.core.spec import STRIDES, DepthSpec, InputSpec, Sensor, UsualDepth
 from dmcep.data.dataset import Dataset
 from dmcep.data.sample import Sample, readable_pairs, spread
+from dmcep.tasks.bscan.echoes import PLANES
+from dmcep.vision.depth import DepthFigures, as_depth, depth_figures, depth_kind, level_depth
+from dmcep.vision.pixels import eight_bit
+from dmcep.vision.sensor import SensorSurvey
+from dmcep.vision.spec import STRIDES, DepthSpec, InputSpec, Sensor, UsualDepth
 
 _SURVEYED = 64
 _RANGE_PERCENTILE = 99

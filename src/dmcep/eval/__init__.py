@@ -1,1 +1,1 @@
-"""What one model loses against another, and when that makes it worse."""
+"""The one evaluator, and the one definition of a worse model."""

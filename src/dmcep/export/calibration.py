@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 import torch
 
-from dmcep.core.preprocess import Frame, to_feed
-from dmcep.core.progress import progress
+from dmcep.core.log import progress
 from dmcep.export.layers import MOVES_VALUES, LayerGraph
 from dmcep.model.architecture import Int8Ranges
 from dmcep.runtime.backends.onnxruntime import open_session
+from dmcep.vision.preprocess import Frame, to_feed
 
 CALIBRATION_FRAMES = 64
 _BINS = 2048

@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from dmcep.core.boxes import Labels
-from dmcep.core.fasteners import Pattern, Seen, as_seen, due_places, rows_of
+from dmcep.tasks.track.fasteners import Pattern, Seen, as_seen, due_places, rows_of
+from dmcep.vision.boxes import Labels
 
 _LEAST_ROWS, _LEAST_SPACINGS = 8, 4
 _MOSTLY, _NEARLY_ALL = 0.7, 0.9

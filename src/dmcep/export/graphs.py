@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import onnx
 
-from dmcep.core.spec import Precision, Target
 from dmcep.export.half import to_half
 from dmcep.export.pairing import with_paired_pixels
 from dmcep.export.qdq import cpu_int8, tensorrt_int8
 from dmcep.model.architecture import Int8Ranges
+from dmcep.vision.spec import Precision, Target
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dmcep.benchmarks.evaluate import Evaluation
-from dmcep.core.boxes import Labels
-from dmcep.core.fasteners import Pattern, Place, Seen, as_seen, due_places, zoom
-from dmcep.core.figures import survey
-from dmcep.core.health import (
+from dmcep.data.frames import FrameSet
+from dmcep.eval.evaluate import Evaluation
+from dmcep.export.fastener_fit import fit_pattern
+from dmcep.tasks.track.fasteners import Pattern, Place, Seen, as_seen, due_places, zoom
+from dmcep.tasks.track.frame_statistics import survey
+from dmcep.tasks.track.health import (
     LEAST_FRAMES,
     Bounds,
     learn_bounds,
@@ -18,10 +19,9 @@ from dmcep.core.health import (
     ratio_limit,
     usual_limit,
 )
-from dmcep.core.normal import Normal
-from dmcep.core.preprocess import Frame
-from dmcep.data.frames import FrameSet
-from dmcep.export.fastener_fit import fit_pattern
+from dmcep.tasks.track.normal import Normal
+from dmcep.vision.boxes import Labels
+from dmcep.vision.preprocess import Frame
 
 _MOST_FRAMES = 200
 _ZOOM_FACTOR = 1.25

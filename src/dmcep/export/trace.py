@@ -8,11 +8,11 @@ import onnx
 import onnxsim
 import torch
 
-from dmcep.core.preprocess import Frame, to_feed
 from dmcep.export.layers import rebuilt
-from dmcep.model.bare import BareGraph, Model
 from dmcep.model.fold import folded
+from dmcep.model.imported import ImportedModel, Model
 from dmcep.model.network import Decoded
+from dmcep.vision.preprocess import Frame, to_feed
 
 OPSET = 19
 """The first in which Q/DQ take FP16 scales. TensorRT 10.3 parses it."""
@@ -21,7 +21,7 @@ OUTPUTS = ("boxes", "scores")
 
 def trace(model: Model, batch: int = 1) -> onnx.ModelProto:
     """The graph for `batch` frames. Each convolution's node bears the name of its layer."""
-    if isinstance(model, BareGraph):
+    if isinstance(model, ImportedModel):
         return model.graph
     network, size = folded(model).cpu(), model.spec.input
     image = np.zeros((size.height, size.width, size.channels), np.uint8)

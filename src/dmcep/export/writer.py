@@ -9,15 +9,12 @@ from typing import Literal
 import numpy as np
 
 from dmcep.core.files import sha256, staged_folder, write_atomic, write_json
-from dmcep.core.instrument import PACKAGED, load_instrument
 from dmcep.core.machine import cpu_description
-from dmcep.core.preprocess import Frame, prepare
-from dmcep.core.spec import DepthSpec, InputSpec
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth import bscan, track
 from dmcep.data.synth.camera import COUNTS_PER_MM
+from dmcep.export.exported import ExportedModel
 from dmcep.export.normal import learn_normal
-from dmcep.export.trial import Trial
 from dmcep.runtime.bundle import (
     FORMAT,
     MANIFEST,
@@ -27,6 +24,9 @@ from dmcep.runtime.bundle import (
     graph_file,
     pack_frames,
 )
+from dmcep.tasks.bscan.instrument import PACKAGED, load_instrument
+from dmcep.vision.preprocess import Frame, prepare
+from dmcep.vision.spec import DepthSpec, InputSpec
 
 _SELFTEST_FRAMES = 3
 _RAIL_HEIGHT_MM = 228
@@ -49,7 +49,7 @@ def selftest_frames(spec: InputSpec, val: FrameSet | None) -> list[Frame]:
 
 def write_bundle(
     out: Path,
-    trials: Sequence[Trial],
+    trials: Sequence[ExportedModel],
     gflops: float,
     provenance: dict[str, str],
     measure: Literal["all", "fastest", "none"],

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import get_args
 
-from dmcep.benchmarks.compare import compare
-from dmcep.benchmarks.evaluate import Evaluation, evaluate
 from dmcep.core.errors import WrongOutputError
+from dmcep.core.log import progress
 from dmcep.core.parallel import ordered_map
-from dmcep.core.progress import progress
-from dmcep.core.spec import Resize
 from dmcep.data.dataset import Dataset
+from dmcep.eval.bootstrap import compare
+from dmcep.eval.evaluate import Evaluation, evaluate
 from dmcep.importing.spec import ImageInput, ImportSpec
-from dmcep.model.bare import BareGraph
+from dmcep.model.imported import ImportedModel
 from dmcep.runtime.loading import graph_backend
 from dmcep.runtime.pipeline import Pipeline
+from dmcep.vision.spec import Resize
 
 _FRAMES = 32
 _CLEAR_GAIN_POINTS = 2
@@ -23,7 +23,7 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def check_preprocessing(
-    wrap: Callable[[ImportSpec], BareGraph], spec: ImportSpec, dataset: Dataset, map50: float
+    wrap: Callable[[ImportSpec], ImportedModel], spec: ImportSpec, dataset: Dataset, map50: float
 ) -> list[str]:
     """Tries the usual mistakes one at a time, on a few `val` frames."""
     labelled = [each for each in dataset.samples("val") if len(dataset.labels(each).classes)]

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from dmcep.core.preprocess import Frame, to_feed
 from dmcep.importing.checks import (
     are_fractions,
     are_probabilities,
@@ -15,11 +14,12 @@ from dmcep.importing.checks import (
 from dmcep.importing.graph import ImportedGraph
 from dmcep.importing.layouts import Layout, Outputs, class_outputs, find_layouts, grid_strides
 from dmcep.importing.spec import ImportSpec, for_ultralytics_head
-from dmcep.model.bare import BareGraph
+from dmcep.model.imported import ImportedModel
 from dmcep.runtime.backends.onnxruntime import open_session
+from dmcep.vision.preprocess import Frame, to_feed
 
 
-def run_graph(imported: ImportedGraph, probe: BareGraph, frames: list[Frame]) -> Outputs:
+def run_graph(imported: ImportedGraph, probe: ImportedModel, frames: list[Frame]) -> Outputs:
     """`probe` is the graph with its preprocessing, and with its own outputs."""
     try:
         session = open_session(probe.graph.SerializeToString())

@@ -8,8 +8,8 @@ from typing import Literal
 
 from dmcep.core.config import check_range
 from dmcep.core.errors import DmcepError
-from dmcep.core.spec import DepthScaling, Interpolation, Resize
 from dmcep.runtime.postprocess import NMS_IOU
+from dmcep.vision.spec import DepthScaling, Interpolation, Resize
 
 
 @dataclass(frozen=True)

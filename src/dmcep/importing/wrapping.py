@@ -9,17 +9,17 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from dmcep.core.conventions import hole_value
-from dmcep.core.spec import Conventions, DepthScaling, DepthSpec, InputSpec, Sensor
 from dmcep.export.trace import OUTPUTS
 from dmcep.importing.fp32 import REPLACED
 from dmcep.importing.graph import ImportedGraph, Planes
 from dmcep.importing.layouts import Layout, Table, grid_strides
 from dmcep.importing.spec import ImageInput, ImportSpec
 from dmcep.model.architecture import TaskSpec
-from dmcep.model.bare import BareGraph
+from dmcep.model.imported import ImportedModel
 from dmcep.model.network import CANDIDATES
 from dmcep.runtime.profile import IMPORTED
+from dmcep.vision.letterbox import hole_value
+from dmcep.vision.spec import DepthScaling, DepthSpec, InputSpec, PreprocessingConfig, Sensor
 
 _PREFIX = f"{IMPORTED}/"
 
@@ -30,7 +30,7 @@ def wrapped(
     layout: Layout | None,
     depth_files: DepthSpec | None,
     sensor: Sensor | None,
-) -> BareGraph:
+) -> ImportedModel:
     """Without a `layout`, the graph keeps its own outputs, in their order."""
     inner, size = onnx.compose.add_prefix(imported.model, _PREFIX), imported.image.size
     convs = (node for node in inner.graph.node if node.op_type == "Conv")
@@ -61,11 +61,11 @@ def wrapped(
         [*graph.constants, *inner.graph.initializer],
     )
     model = helper.make_model(whole, opset_imports=inner.opset_import, ir_version=inner.ir_version)
-    way = Conventions(spec.resize, spec.interpolation, spec.pad, spec.nms_iou, scaling)
+    way = PreprocessingConfig(spec.resize, spec.interpolation, spec.pad, spec.nms_iou, scaling)
     frames = InputSpec(
         size[0], size[1], imported.image_channels, depth_files, conventions=way, sensor=sensor
     )
-    return BareGraph(TaskSpec(spec.names, frames), model)
+    return ImportedModel(TaskSpec(spec.names, frames), model)
 
 
 class _Builder:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dmcep.core.config import check_range
-from dmcep.core.spec import InputSpec, Stream, Target
+from dmcep.vision.spec import InputSpec, Stream, Target
 
 
 @dataclass(frozen=True)

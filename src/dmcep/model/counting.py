@@ -9,7 +9,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from dmcep.model.bare import BareGraph, Model
+from dmcep.model.imported import ImportedModel, Model
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Work:
 
 def count_work(model: Model) -> dict[str, Work]:
     """By layer name."""
-    if isinstance(model, BareGraph):
+    if isinstance(model, ImportedModel):
         return _graph_work(model.graph)
     probed, size = copy.deepcopy(model).eval(), model.spec.input
     names = {unit.conv: name for name, unit in probed.convs()}

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.machine import cpu_description
-from dmcep.core.preprocess import Feed
 from dmcep.model.fold import folded
 from dmcep.model.network import Decoded, Dmcep
 from dmcep.runtime.backends.base import Backend, Lanes, Options
+from dmcep.vision.preprocess import Feed
 
 Compiler = Callable[[Decoded, tuple[Tensor, ...]], Callable[..., Any]]
 _WARM_UP_RUNS = 3

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dmcep.core.spec import STRIDES
 from dmcep.model.blocks import Conv
+from dmcep.vision.spec import STRIDES
 
 BINS = 16
 FIRST_BIN = -1

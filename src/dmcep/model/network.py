@@ -6,7 +6,6 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from dmcep.core.preprocess import Feed
 from dmcep.model.architecture import Calibrations, ModelSpec
 from dmcep.model.backbone import Backbone
 from dmcep.model.blocks import Conv
@@ -15,6 +14,7 @@ from dmcep.model.dwmff import Concatenation, Dwmff
 from dmcep.model.head import Head, Prediction, cell_grid, decode_boxes
 from dmcep.model.neck import Neck
 from dmcep.model.smcfa import Smcfa
+from dmcep.vision.preprocess import Feed
 
 CANDIDATES = 512
 """Cells that are decoded per frame. An object lights up about ten."""

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from dmcep.core.preprocess import Feed
 from dmcep.model.cuda_backend import CudaBackend
 from dmcep.model.fold import folded
 from dmcep.model.network import Decoded, Dmcep
 from dmcep.runtime.backends.base import Backend, Options
 from dmcep.runtime.pipeline import Pipeline
+from dmcep.vision.preprocess import Feed
 
 
 class TorchBackend(Backend):

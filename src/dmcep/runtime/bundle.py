@@ -11,10 +11,10 @@ import numpy as np
 from dmcep.core.config import parse, read_json
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited, sha256
-from dmcep.core.normal import Normal
-from dmcep.core.preprocess import Frame
-from dmcep.core.spec import TARGETS, InputSpec, Precision
 from dmcep.runtime.external_data import has_external_data
+from dmcep.tasks.track.normal import Normal
+from dmcep.vision.preprocess import Frame
+from dmcep.vision.spec import TARGETS, InputSpec, Precision
 
 FORMAT = 3
 LARGEST_GRAPH_MB, _LARGEST_SELFTEST_MB = 2000, 400

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from dmcep.core.files import sha256, write_atomic
-from dmcep.core.progress import log
+from dmcep.core.log import log
 
 
 def cache_root() -> Path:

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from dmcep.core.echoes import Echoes, read_rails
 from dmcep.core.parallel import batched, ordered_map
-from dmcep.core.preprocess import Frame, prepare, to_feed
-from dmcep.core.spec import InputSpec
 from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.postprocess import NMS_IOU, Detections, postprocess
 from dmcep.runtime.strips import detect_strip, in_picture
+from dmcep.tasks.bscan.echoes import Echoes, read_rails
+from dmcep.vision.preprocess import Frame, prepare, to_feed
+from dmcep.vision.spec import InputSpec
 
 DEFAULT_THRESHOLD = 0.25
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dmcep.core.config import parse, read_json
 from dmcep.core.errors import DmcepError
-from dmcep.core.spec import Precision
+from dmcep.vision.spec import Precision
 
 FORMAT = 1
 IMPORTED = "imported"

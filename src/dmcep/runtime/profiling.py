@@ -1,10 +1,10 @@
 """Profiles a bundle on this machine."""
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.preprocess import to_feed
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import default_backend, device_of, listing, open_backend
 from dmcep.runtime.profile import FORMAT, IMPORTED, MODULES, OTHER, Profile
+from dmcep.vision.preprocess import to_feed
 
 
 def profile_bundle(bundle: Bundle, name: str | None = None, variant: str | None = None) -> Profile:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dmcep.core.boxes import pairwise_iou
-from dmcep.core.preprocess import Frame, to_feed
 from dmcep.runtime.backends.base import Backend
 from dmcep.runtime.bundle import Box
 from dmcep.runtime.postprocess import postprocess
+from dmcep.vision.boxes import pairwise_iou
+from dmcep.vision.preprocess import Frame, to_feed
 
 _BOXES_KEPT = 20
 _SAME_PLACE_IOU = 0.7

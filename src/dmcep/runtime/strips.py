@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmcep.core.cracks import BOLT_HOLE, crack_side
-from dmcep.core.echoes import Echoes
-from dmcep.core.instrument import Instrument
-from dmcep.core.panes import corner_of
-from dmcep.core.preprocess import Frame, bscan_frame
-from dmcep.core.spec import InputSpec
 from dmcep.runtime.postprocess import Detections
+from dmcep.tasks.bscan.cracks import BOLT_HOLE, crack_side
+from dmcep.tasks.bscan.echoes import Echoes
+from dmcep.tasks.bscan.instrument import Instrument
+from dmcep.tasks.bscan.panes import corner_of
+from dmcep.vision.preprocess import Frame, bscan_frame
+from dmcep.vision.spec import InputSpec
 
 OVERLAP = 0.2
 """Of a tile. A reflector of up to half that is seen whole, with its surroundings, in some tile."""

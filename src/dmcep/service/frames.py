@@ -6,8 +6,8 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from dmcep.core.spec import Stream
 from dmcep.runtime.pipeline import Pair
+from dmcep.vision.spec import Stream
 
 Fate = Literal["inspected", "unjudged", "dropped", "unpaired", "unreadable", "failed", "waiting"]
 Stamps = tuple[str, str]

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.core.fasteners import Box, Pattern, Place, as_seen, due_places, zoom
-from dmcep.core.figures import Survey, survey
-from dmcep.core.health import DISAGREE, fault
-from dmcep.core.normal import Normal
-from dmcep.core.preprocess import Frame
 from dmcep.runtime.postprocess import Detections
 from dmcep.service.settings import PositionSettings, RunSettings
+from dmcep.tasks.track.fasteners import Box, Pattern, Place, as_seen, due_places, zoom
+from dmcep.tasks.track.frame_statistics import Survey, survey
+from dmcep.tasks.track.health import DISAGREE, fault
+from dmcep.tasks.track.normal import Normal
+from dmcep.vision.preprocess import Frame
 
 NO_FASTENERS = "fasteners were not recognised"
 ZOOMED = "the fasteners have an unusual size"

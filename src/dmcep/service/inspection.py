@@ -7,12 +7,6 @@ from functools import cache, partial
 import numpy as np
 
 from dmcep.core.errors import StreamError
-from dmcep.core.fasteners import Box
-from dmcep.core.health import DISAGREE
-from dmcep.core.instrument import Instrument
-from dmcep.core.normal import Normal
-from dmcep.core.pictures import close_ups
-from dmcep.core.preprocess import decoded, fitted
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.runtime.postprocess import Detections
 from dmcep.service import health
@@ -21,6 +15,12 @@ from dmcep.service.frames import Fate, MissedError, Offer, Outcome, Sighting
 from dmcep.service.registration import measure_offset, shifted
 from dmcep.service.settings import RunSettings
 from dmcep.service.strips import LOST_COUPLING, Strip
+from dmcep.tasks.bscan.instrument import Instrument
+from dmcep.tasks.track.fasteners import Box
+from dmcep.tasks.track.health import DISAGREE
+from dmcep.tasks.track.normal import Normal
+from dmcep.vision.pictures import close_ups
+from dmcep.vision.preprocess import decoded, fitted
 
 _CAPPED = "more objects than the network reports"
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from dmcep.core.config import parse
-from dmcep.core.fasteners import Pattern
-from dmcep.core.health import LEAST_FRAMES
-from dmcep.core.normal import Normal
 from dmcep.service.health import pattern_in_use
+from dmcep.service.position.track import inspecting_sessions
 from dmcep.service.settings import RunSettings
 from dmcep.service.store import FILE
-from dmcep.service.track import inspecting_sessions
+from dmcep.tasks.track.fasteners import Pattern
+from dmcep.tasks.track.health import LEAST_FRAMES
+from dmcep.tasks.track.normal import Normal
 
 _NO_NORMAL = (
     "The bundle does not say what normal frames look like. So frames were not checked for blur, a "

@@ -6,13 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.progress import log
+from dmcep.core.log import log
 from dmcep.jetson.board import this_board
 from dmcep.jetson.telemetry import read_telemetry
 from dmcep.service.evidence import Evidence
 from dmcep.service.frames import Outcome
 from dmcep.service.ledger import Entry, Ledger
-from dmcep.service.log_copy import LogCopier
+from dmcep.service.position.logs.stored import LogCopier
 from dmcep.service.settings import RunSettings
 from dmcep.service.systemd import notify_systemd
 

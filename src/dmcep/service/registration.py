@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from dmcep.core.depth import resize_depth
-from dmcep.core.pixels import by_area, eight_bit
+from dmcep.vision.depth import resize_depth
+from dmcep.vision.pixels import by_area, eight_bit
 
 _LONG_SIDE = 768
 _REACH = 0.04

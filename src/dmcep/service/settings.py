@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dmcep.core.config import check_range, load_settings
-from dmcep.core.instrument import PACKAGED
-from dmcep.core.spec import Sensor
 from dmcep.data.synth.track import NAMES
+from dmcep.tasks.bscan.instrument import PACKAGED
+from dmcep.vision.spec import Sensor
 
 NO_ADVANCE = "the position needs `metres_per_frame` or a `log`. Add one."
 

@@ -5,15 +5,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from dmcep.core.echoes import Echoes, read_rails
 from dmcep.core.errors import StreamError
-from dmcep.core.instrument import PROBES, Instrument
-from dmcep.core.panes import rails_picture, stacked
-from dmcep.core.pictures import close_ups
 from dmcep.runtime.pipeline import Pair, Pipeline
 from dmcep.runtime.postprocess import Detections
 from dmcep.runtime.strips import OVERLAP, in_picture
 from dmcep.service.frames import MissedError
+from dmcep.tasks.bscan.echoes import Echoes, read_rails
+from dmcep.tasks.bscan.instrument import PROBES, Instrument
+from dmcep.tasks.bscan.panes import rails_picture, stacked
+from dmcep.vision.pictures import close_ups
 
 LOST_COUPLING = "the probes had lost contact"
 _LONGEST_SHADOW_MM = 200

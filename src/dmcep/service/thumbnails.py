@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from dmcep.core.pixels import eight_bit
+from dmcep.vision.pixels import eight_bit
 
 _SIDE, _SAMPLES = 16, 8
 _LEAST_DETAIL, _COPY_LEVELS = 1.0, 3

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dmcep.core.spec import STRIDES
 from dmcep.model.head import BINS, FIRST_BIN
+from dmcep.vision.spec import STRIDES
 
 _CELLS_PER_OBJECT = 10
 _SCORE_POWER, _OVERLAP_POWER = 0.5, 6.0

@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from dmcep.core.boxes import Labels
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import core_count, ordered_map
-from dmcep.core.preprocess import Feed, to_feed
-from dmcep.core.spec import STRIDES
 from dmcep.data.augment import training_view
 from dmcep.data.frames import FrameSet
 from dmcep.train.assigner import CROWD, Targets
 from dmcep.train.distributed import SINGLE_PROCESS, Distributed
 from dmcep.train.recipe import Schedule
+from dmcep.vision.boxes import Labels
+from dmcep.vision.preprocess import Feed, to_feed
+from dmcep.vision.spec import STRIDES
 
 _ROOM = 1.5
 

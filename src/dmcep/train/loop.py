@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.preprocess import Feed
-from dmcep.core.progress import progress
+from dmcep.core.log import progress
 from dmcep.data.frames import FrameSet
 from dmcep.model.device import fast_dtype
 from dmcep.model.head import Prediction, cell_grid
@@ -20,6 +19,7 @@ from dmcep.train.distributed import SINGLE_PROCESS, Distributed
 from dmcep.train.loss import detection_loss, distillation_loss
 from dmcep.train.optimizers import build_optimizers
 from dmcep.train.recipe import Schedule
+from dmcep.vision.preprocess import Feed
 
 _LARGEST_GRADIENT = 10.0
 

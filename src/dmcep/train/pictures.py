@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.core.echoes import painted
-from dmcep.core.images import encode
-from dmcep.core.pictures import depth_in_colour, with_boxes
-from dmcep.core.preprocess import Feed
 from dmcep.model.architecture import TaskSpec
 from dmcep.reports.chart import COLOURS, Axis, Chart
+from dmcep.tasks.bscan.echoes import painted
 from dmcep.train.assigner import Targets
+from dmcep.vision.images import encode
+from dmcep.vision.pictures import depth_in_colour, with_boxes
+from dmcep.vision.preprocess import Feed
 
 _SAMPLES, _SIDE_PX = 8, 384
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dmcep.core.config import check_range
-from dmcep.core.spec import STRIDES
 from dmcep.data.augment import Augmentation
 from dmcep.model.architecture import Architecture
+from dmcep.vision.spec import STRIDES
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.benchmarks.evaluate import Evaluation, answers, check_scorable, scored
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import sha256, write_atomic, write_json
-from dmcep.core.progress import duration, log
+from dmcep.core.log import duration, log
 from dmcep.data.dataset import Dataset
 from dmcep.data.frames import FrameSet
+from dmcep.eval.evaluate import Evaluation, answers, check_scorable, scored
 from dmcep.model.checkpoint import read_tensors, save_checkpoint, write_tensors
 from dmcep.model.device import pick_device
 from dmcep.model.torch_backend import torch_pipeline

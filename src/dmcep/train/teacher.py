@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from dmcep.core.boxes import pairwise_iou
 from dmcep.core.errors import DmcepError
+from dmcep.core.log import log, progress
 from dmcep.core.parallel import ordered_map
-from dmcep.core.progress import log, progress
 from dmcep.data.dataset import Dataset
 from dmcep.data.labels import NamedBoxes
 from dmcep.data.sample import Sample
 from dmcep.runtime.pipeline import Pipeline
+from dmcep.vision.boxes import pairwise_iou
 
 _MIN_SCORE = 0.3
 """Thresholds ship low, since a miss costs more than a false alarm. A wrong label costs as much."""

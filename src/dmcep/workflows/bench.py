@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from dmcep.benchmarks.compare import compare
-from dmcep.benchmarks.diagnosis import missed_objects
-from dmcep.benchmarks.evaluate import Evaluation
-from dmcep.benchmarks.results import Benchmark, Change, ModelResult, Timings
-from dmcep.benchmarks.stages import TIMED_FRAMES, batch_job, stage_jobs
-from dmcep.benchmarks.timing import time_interleaved
 from dmcep.core.errors import DmcepError
 from dmcep.core.machine import versions
 from dmcep.data.dataset import Dataset
 from dmcep.data.sample import Sample
+from dmcep.eval.bootstrap import compare
+from dmcep.eval.diagnosis import missed_objects
+from dmcep.eval.evaluate import Evaluation
 from dmcep.eval.worse import AccuracyLimits, accuracy_checks
 from dmcep.jetson.telemetry import sampling_power
+from dmcep.perf.results import Benchmark, Change, ModelResult, Timings
+from dmcep.perf.stages import TIMED_FRAMES, batch_job, stage_jobs
+from dmcep.perf.timing import time_interleaved
 from dmcep.runtime.backends import BACKENDS
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of

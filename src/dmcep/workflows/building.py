@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dmcep.benchmarks.timing import time_interleaved
 from dmcep.core.errors import DmcepError
-from dmcep.core.preprocess import to_feed
-from dmcep.core.progress import log
+from dmcep.core.log import log
+from dmcep.perf.timing import time_interleaved
 from dmcep.runtime.backends.base import Options
 from dmcep.runtime.backends.tensorrt.api import tensorrt
 from dmcep.runtime.backends.tensorrt.build import BuildSettings
@@ -23,6 +22,7 @@ from dmcep.runtime.backends.tensorrt.variants import no_variant_works
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.cache import discard
 from dmcep.runtime.loading import graph_key, open_variant
+from dmcep.vision.preprocess import to_feed
 
 _TIMING_S = 1.0
 

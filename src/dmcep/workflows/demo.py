@@ -11,7 +11,7 @@ from dmcep.compress.recipe import CompressRecipe
 from dmcep.compress.result import CompressResult
 from dmcep.compress.run import compress
 from dmcep.core.files import staged_folder
-from dmcep.core.progress import log
+from dmcep.core.log import log
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth.write import write_bscan_set, write_track_set
 from dmcep.workflows.detection import detect_files, write_pictures

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.images import encode, read_pixels
 from dmcep.core.parallel import ordered_map
-from dmcep.core.pictures import with_boxes
-from dmcep.core.pixels import eight_bit
-from dmcep.core.sensor import SensorSurvey
-from dmcep.core.spec import Sensor
 from dmcep.data.partners import images_in, paired
 from dmcep.data.sample import Sample, spread
 from dmcep.runtime.pipeline import Pair, Pipeline, Prepared
 from dmcep.runtime.postprocess import Detections
+from dmcep.vision.images import encode, read_pixels
+from dmcep.vision.pictures import with_boxes
+from dmcep.vision.pixels import eight_bit
+from dmcep.vision.sensor import SensorSurvey
+from dmcep.vision.spec import Sensor
 
 _WIDEST_JPEG = 65_500
 _SURVEYED_FRAMES = 8

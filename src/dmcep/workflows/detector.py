@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError, require_workstation
-from dmcep.core.instrument import Instrument, load_instrument
-from dmcep.core.spec import Sensor
 from dmcep.runtime.backends.base import Options
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import default_backend, listing, open_backend
 from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
+from dmcep.tasks.bscan.instrument import Instrument, load_instrument
+from dmcep.vision.spec import Sensor
 
 
 class Detector(Pipeline):

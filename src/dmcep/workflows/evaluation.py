@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from dmcep.benchmarks.evaluate import Evaluation, evaluate
+from dmcep.core.log import progress
 from dmcep.core.parallel import ordered_map
-from dmcep.core.progress import progress
 from dmcep.data.dataset import Dataset
+from dmcep.eval.evaluate import Evaluation, evaluate
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.workflows.detector import Detector
 

@@ -4,16 +4,16 @@ from pathlib import Path
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256
-from dmcep.core.spec import TARGETS, Precision
 from dmcep.data.dataset import Dataset
 from dmcep.data.frames import FrameSet, balanced_frames
 from dmcep.export.calibration import CALIBRATION_FRAMES, calibrate
+from dmcep.export.exported import ExportedModel
 from dmcep.export.graphs import variants
 from dmcep.export.trace import trace
-from dmcep.export.trial import Trial
 from dmcep.export.writer import selftest_frames, write_bundle
 from dmcep.model.checkpoint import load_checkpoint
 from dmcep.model.counting import gflops
+from dmcep.vision.spec import TARGETS, Precision
 
 
 def export_bundle(
@@ -52,5 +52,5 @@ def export_bundle(
         ranges = model.int8.get(target)
         chosen = precision or ("int8" if ranges else "fp16" if model.int8 else "fp32")
         graphs = variants(traced[target], target, chosen, ranges)
-        trials += [Trial(graph, spec, selftest, val) for graph in graphs]
+        trials += [ExportedModel(graph, spec, selftest, val) for graph in graphs]
     write_bundle(out, trials, gflops(model), provenance, measure="all" if val else "none")

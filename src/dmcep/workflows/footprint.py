@@ -10,8 +10,8 @@ from pathlib import Path
 
 from dmcep.core.config import parse
 from dmcep.core.errors import DmcepError
-from dmcep.core.spec import InputSpec
 from dmcep.data.sample import Sample
+from dmcep.vision.spec import InputSpec
 from dmcep.workflows.detector import Detector
 
 

@@ -9,8 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dmcep.benchmarks import verdicts
-from dmcep.benchmarks.baseline import (
+from dmcep.core.errors import DmcepError, WrongOutputError
+from dmcep.core.machine import versions
+from dmcep.data.dataset import Dataset
+from dmcep.eval.evaluate import Evaluation
+from dmcep.eval.worse import NO_OBJECTS, Check, passed_if
+from dmcep.gate import verdicts
+from dmcep.gate.baseline import (
     ANY_DEVICE,
     Baseline,
     Limits,
@@ -19,17 +24,12 @@ from dmcep.benchmarks.baseline import (
     Speed,
     read_baseline,
 )
-from dmcep.benchmarks.evaluate import Evaluation
-from dmcep.benchmarks.recorded import GraphRecord, graph_record
-from dmcep.benchmarks.relative import reference_like, relative_speed
-from dmcep.benchmarks.stages import TIMED_FRAMES, stage_jobs
-from dmcep.benchmarks.timing import time_interleaved
-from dmcep.benchmarks.verdicts import NEEDS_UPDATE, GateResult
-from dmcep.core.errors import DmcepError, WrongOutputError
-from dmcep.core.machine import versions
-from dmcep.data.dataset import Dataset
-from dmcep.eval.worse import NO_OBJECTS, Check, passed_if
+from dmcep.gate.recorded import GraphRecord, graph_record
+from dmcep.gate.relative_speed import reference_like, relative_speed
+from dmcep.gate.verdicts import NEEDS_UPDATE, GateResult
 from dmcep.jetson.board import this_board
+from dmcep.perf.stages import TIMED_FRAMES, stage_jobs
+from dmcep.perf.timing import time_interleaved
 from dmcep.runtime.backends import REFERENCE
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import default_backend, device_of, graph_key, listing

@@ -4,17 +4,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from dmcep.benchmarks.evaluate import Evaluation
 from dmcep.core.config import parse, read_yaml
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256
-from dmcep.core.spec import TARGETS, DepthSpec
 from dmcep.data.dataset import Dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.survey import depth_spec, surveyed
+from dmcep.eval.evaluate import Evaluation
+from dmcep.export.exported import ExportedModel
 from dmcep.export.graphs import lower
 from dmcep.export.trace import tidied
-from dmcep.export.trial import Trial
 from dmcep.export.writer import selftest_frames, write_bundle
 from dmcep.importing.graph import prepare_graph, read_graph, refuse
 from dmcep.importing.preprocessing_check import check_preprocessing
@@ -22,6 +21,7 @@ from dmcep.importing.probing import choose_layout, run_graph
 from dmcep.importing.spec import ImportSpec, ultralytics_spec
 from dmcep.importing.wrapping import wrapped
 from dmcep.model.counting import gflops
+from dmcep.vision.spec import TARGETS, DepthSpec
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ def import_detector(
     if model.spec.input != probe.spec.input:
         val = FrameSet(dataset, "val", model.spec.input) if dataset else None
         frames = selftest_frames(model.spec.input, val)
-    trials = [Trial(lower(model.graph, x, "fp32", None), model.spec, frames, val) for x in TARGETS]
+    trials = [
+        ExportedModel(lower(model.graph, x, "fp32", None), model.spec, frames, val) for x in TARGETS
+    ]
     write_bundle(out, trials, gflops(model), provenance, measure="all" if val else "none")
     if not dataset:
         return Imported(spec)

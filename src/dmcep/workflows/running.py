@@ -10,26 +10,26 @@ from pathlib import Path
 from typing import Any
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.log import log
 from dmcep.core.parallel import one_opencv_thread
-from dmcep.core.progress import log
-from dmcep.core.sensor import SensorSurvey
-from dmcep.core.spec import InputSpec, Sensor
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of
-from dmcep.service.account import overruled_frames
 from dmcep.service.evidence import FOLDER, Evidence
-from dmcep.service.folder_source import FolderSource
 from dmcep.service.frames import Source
 from dmcep.service.inspection import Inspector
 from dmcep.service.ledger import Ledger
 from dmcep.service.loop import serve
-from dmcep.service.position_log import load_position_log
+from dmcep.service.position.logs.loading import load_position_log
+from dmcep.service.position.track import inspecting_sessions
 from dmcep.service.recorder import Recorder
 from dmcep.service.settings import NO_ADVANCE, RunSettings
-from dmcep.service.sources import is_live, open_source
+from dmcep.service.sources.folder import FolderSource
+from dmcep.service.sources.opening import is_live, open_source
 from dmcep.service.store import FILE, Store, explained
+from dmcep.service.summary import overruled_frames
 from dmcep.service.systemd import extending_start
-from dmcep.service.track import inspecting_sessions
+from dmcep.vision.sensor import SensorSurvey
+from dmcep.vision.spec import InputSpec, Sensor
 from dmcep.workflows.detector import Detector
 
 _LOCK = ".lock"

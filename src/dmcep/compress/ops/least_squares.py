@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
-from dmcep.core.preprocess import Frame, to_feed
 from dmcep.model.network import Dmcep
+from dmcep.vision.preprocess import Frame, to_feed
 
 _BATCH = 4
 

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 from dmcep.compress.cache import Cache
 from dmcep.compress.measure import Measurer, Metrics
 from dmcep.data.frames import FrameSet
-from dmcep.model.bare import Model
+from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
 
 _LEAST_GAIN = 1.03

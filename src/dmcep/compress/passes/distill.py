@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from dmcep.compress.cache import key_of
 from dmcep.compress.passes.base import Context, Pass, PassResult
 from dmcep.compress.passes.ptq import PTQ_COST
-from dmcep.core.progress import progress
+from dmcep.core.log import progress
 from dmcep.data.frames import FrameSet
-from dmcep.model.bare import Model
 from dmcep.model.checkpoint import read_tensors, write_tensors
 from dmcep.model.counting import count_work
 from dmcep.model.fold import folded
+from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
 from dmcep.train.batches import finish_cost
 from dmcep.train.distributed import get_distributed

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from dmcep.compress.ops.least_squares import hooked, input_batches, ridge
 from dmcep.compress.passes.base import Context, Pass, PassResult
-from dmcep.core.preprocess import Frame
 from dmcep.data.degrade import degradations
-from dmcep.model.bare import Model
 from dmcep.model.blocks import Conv
 from dmcep.model.dwmff import Dwmff, PooledWeights
+from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
+from dmcep.vision.preprocess import Frame
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dmcep.compress.passes.base import Context, Pass, PassResult
 from dmcep.compress.passes.channels import importance, refit_without_inputs
 from dmcep.data.frames import FrameSet
 from dmcep.model.backbone import Backbone
-from dmcep.model.bare import Model
+from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
 from dmcep.train.recipe import Schedule
 

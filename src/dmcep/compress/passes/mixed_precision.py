@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from dmcep.compress.passes.base import Context, Pass, PassResult, Step
 from dmcep.compress.passes.ptq import costs_too_much, more_accurate
 from dmcep.export.layers import LayerGraph
-from dmcep.model.bare import Model
+from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
 
 _PARTS = 12

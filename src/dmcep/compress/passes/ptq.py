@@ -4,9 +4,9 @@ import copy
 from dataclasses import dataclass
 
 from dmcep.compress.passes.base import Context, Pass, PassResult, Step
-from dmcep.core.spec import TARGETS
 from dmcep.export.calibration import calibrate
-from dmcep.model.bare import Model
+from dmcep.model.imported import Model
+from dmcep.vision.spec import TARGETS
 
 PTQ_COST = 3
 """In units of the time that it takes to measure the original."""

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from dmcep.compress.passes.base import Context, Pass, PassResult, Step
 from dmcep.compress.passes.distill import epoch_s, fine_tuned
 from dmcep.compress.passes.ptq import costs_too_much, more_accurate
-from dmcep.core.spec import Target
-from dmcep.model.bare import Model
 from dmcep.model.fold import folded
+from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
 from dmcep.train.recipe import Schedule
+from dmcep.vision.spec import Target
 
 # The CPU graph is unsigned, so its steps are as fine as those of nine signed bits.
 _ACTIVATION_BITS: dict[Target, int] = {"cpu": 9, "tensorrt": 8}

@@ -12,21 +12,21 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from dmcep.benchmarks.timing import time_interleaved
 from dmcep.compress.measure import Measurer
 from dmcep.compress.ops.least_squares import input_batches, ridge
 from dmcep.compress.passes.base import Context, Pass, PassResult
-from dmcep.core.preprocess import Frame
-from dmcep.core.spec import STRIDES
 from dmcep.export.layers import LayerGraph
-from dmcep.model.bare import Model
 from dmcep.model.blocks import Conv
 from dmcep.model.head import Prediction, cell_grid
+from dmcep.model.imported import Model
 from dmcep.model.neck import Neck
 from dmcep.model.network import Dmcep
 from dmcep.model.smcfa import Smcfa
+from dmcep.perf.timing import time_interleaved
 from dmcep.runtime.backends.onnxruntime import open_session
 from dmcep.train.loss import distillation_loss
+from dmcep.vision.preprocess import Frame
+from dmcep.vision.spec import STRIDES
 
 _CHAIN = ("k3", "k5", "k7")
 _TIMING_S = 0.03

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from dmcep.core.boxes import Labels
-from dmcep.core.cracks import Side
-from dmcep.core.instrument import PROBES, Instrument
 from dmcep.data.synth import reflectors
 from dmcep.data.synth.reflectors import FOOT, Placed, Reflector
+from dmcep.tasks.bscan.cracks import Side
+from dmcep.tasks.bscan.instrument import PROBES, Instrument
+from dmcep.vision.boxes import Labels
 
 NAMES = ("head", "bolt_hole", "web", "base")
 _DEFECTS = {"head": 0.5, "bolt_hole": 0.14, "web": 0.19, "base": 0.17}

@@ -7,9 +7,9 @@ smaller than a stone that counts as foreign matter.
 import cv2
 import numpy as np
 
-from dmcep.core.boxes import pairwise_iou
 from dmcep.data.synth.debris import lump
 from dmcep.data.synth.scene import Material, Scene, Solid, bounds, disc, rod, slab
+from dmcep.vision.boxes import pairwise_iou
 
 LARGEST_BALLAST_MM = 15.0
 """A stone's radius."""

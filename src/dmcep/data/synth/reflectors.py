@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmcep.core.cracks import Side
+from dmcep.tasks.bscan.cracks import Side
 
 SURFACE, JAW, HEAD_END, HOLE_ROW, WEB_END, FOOT = 12, 80, 110, 165, 270, 327
 _STEEP, _SHALLOW = 1.25, 0.5

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from dmcep.core.boxes import Labels, pairwise_iou
-from dmcep.core.depth import resize_depth
 from dmcep.data.synth.camera import photograph, weather
 from dmcep.data.synth.clutter import look_alike, rust, scatter_ballast
 from dmcep.data.synth.debris import KINDS, debris, hard_debris
 from dmcep.data.synth.fastener import BOLT, CONDITIONS, SEAT_TOP, fastener
 from dmcep.data.synth.scene import Material, Scene, Solid, bounds, rod, slab
+from dmcep.vision.boxes import Labels, pairwise_iou
+from dmcep.vision.depth import resize_depth
 
 NAMES = (*CONDITIONS, *KINDS)
 """The paper's 13 classes, in its order."""

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from dmcep.core.boxes import Labels
 from dmcep.core.files import staged_folder
-from dmcep.core.images import encode
-from dmcep.core.instrument import PACKAGED, load_instrument
+from dmcep.core.log import progress
 from dmcep.core.parallel import ordered_map
-from dmcep.core.progress import progress
 from dmcep.data.labels import format_labels
 from dmcep.data.synth import bscan, track
+from dmcep.tasks.bscan.instrument import PACKAGED, load_instrument
+from dmcep.vision.boxes import Labels
+from dmcep.vision.images import encode
 
 Render = Callable[[np.random.Generator], tuple[dict[str, np.ndarray], Labels]]
 """Gives a frame's pictures by the pattern of their file's name, and its labels."""

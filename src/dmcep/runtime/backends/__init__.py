@@ -5,8 +5,8 @@ import importlib.util
 from dataclasses import dataclass
 
 from dmcep.core.errors import require_extra
-from dmcep.core.spec import Target
 from dmcep.runtime.backends.base import Backend
+from dmcep.vision.spec import Target
 
 
 @dataclass(frozen=True)

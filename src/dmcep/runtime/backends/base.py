@@ -11,9 +11,9 @@ import numpy as np
 from dmcep.core.errors import DmcepError
 from dmcep.core.machine import cpu_description
 from dmcep.core.parallel import MOST_WORKERS, core_count
-from dmcep.core.preprocess import Feed
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.profile import RunLayer
+from dmcep.vision.preprocess import Feed
 
 if TYPE_CHECKING:
     from dmcep.runtime.backends.tensorrt.build import BuildSettings

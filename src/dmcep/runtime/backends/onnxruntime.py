@@ -11,9 +11,9 @@ import onnxruntime
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import core_count
-from dmcep.core.preprocess import Feed
 from dmcep.runtime.backends.base import Backend, Options
 from dmcep.runtime.profile import PROFILED_RUNS, RunLayer
+from dmcep.vision.preprocess import Feed
 
 _CONVERSIONS = ("ReorderInput", "ReorderOutput", "Transpose", "QuantizeLinear", "DequantizeLinear")
 

@@ -11,10 +11,10 @@ from dmcep.core.errors import require_extra
 from dmcep.core.files import sha256
 from dmcep.core.machine import cpu_description
 from dmcep.core.parallel import core_count
-from dmcep.core.preprocess import Feed
 from dmcep.runtime.backends.base import Lanes, Options, Run
 from dmcep.runtime.cache import cache_root, keep_newest, store, stored
 from dmcep.runtime.profile import PROFILED_RUNS, RunLayer
+from dmcep.vision.preprocess import Feed
 
 INSIDE_SILU = "/inside-silu"
 """Marks the Q/DQ pairs that a graph has only so that ONNX Runtime can run SiLU on integers."""

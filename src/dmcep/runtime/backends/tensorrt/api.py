@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.progress import log
+from dmcep.core.log import log
 from dmcep.runtime.backends.tensorrt.cuda import remedy
 
 _PACKAGES = ("tensorrt", "tensorrt_rtx")

@@ -8,7 +8,7 @@ from typing import Any
 from dmcep.core.config import check_range
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import write_atomic
-from dmcep.core.progress import log
+from dmcep.core.log import log
 from dmcep.runtime.backends.tensorrt.api import logger, tensorrt
 
 

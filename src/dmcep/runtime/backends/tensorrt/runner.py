@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.log import log
 from dmcep.core.machine import cpu_description
-from dmcep.core.preprocess import Feed
-from dmcep.core.progress import log
 from dmcep.runtime.backends.base import Lanes, Options
 from dmcep.runtime.backends.tensorrt import cuda
 from dmcep.runtime.backends.tensorrt.api import logger, tensorrt
@@ -19,6 +18,7 @@ from dmcep.runtime.backends.tensorrt.cache import cached_plan
 from dmcep.runtime.backends.tensorrt.profile import engine_layers
 from dmcep.runtime.backends.tensorrt.variants import open_chosen
 from dmcep.runtime.profile import RunLayer
+from dmcep.vision.preprocess import Feed
 
 
 class TensorRtBackend(Lanes):

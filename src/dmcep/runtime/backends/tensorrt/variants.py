@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dmcep.core.errors import DmcepError, WrongOutputError
-from dmcep.core.progress import log
+from dmcep.core.log import log
 from dmcep.runtime.backends.base import Backend, Opener, Options
 from dmcep.runtime.backends.tensorrt.cache import Choice, platform_key, read_choice, write_choice
 from dmcep.runtime.bundle import Bundle

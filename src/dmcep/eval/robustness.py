@@ -1,0 +1,28 @@
+"""A detector's accuracy on degraded copies of a split's frames."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dmcep.data.degrade import Degradation
+from dmcep.data.frames import FrameSet
+from dmcep.eval.evaluate import Evaluation, evaluate
+from dmcep.runtime.pipeline import Pipeline
+
+
+def evaluate_degraded(
+    detector: Pipeline, frames: FrameSet, conditions: Sequence[Degradation], count: int
+) -> dict[str, Evaluation]:
+    """By condition, on up to `count` frames. Every detector meets the very same damage."""
+    labelled = [index for index, labels in enumerate(frames.labels) if len(labels.classes)]
+    chosen = np.random.default_rng(0).permutation(labelled)[:count].tolist()
+    return {
+        condition.__name__: evaluate(
+            detector,
+            (
+                (condition(frame, np.random.default_rng(number)), labels)
+                for number, (frame, labels) in enumerate(frames.pick(chosen))
+            ),
+        )
+        for condition in conditions
+    }

@@ -1,0 +1,1 @@
+"""Baselines, and a bundle's checks against them."""

@@ -1,0 +1,1 @@
+"""Frames, findings and gaps, placed on the line."""

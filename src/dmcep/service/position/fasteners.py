@@ -1,0 +1,128 @@
+"""Accounts for every fastener that was due: sound, faulty, or unrecognised."""
+
+import math
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from dmcep.service.position.alignment import Alignment
+from dmcep.service.position.findings import ALONG, Sightings, objects
+from dmcep.service.position.gaps import metres
+from dmcep.service.position.track import Track
+from dmcep.tasks.track.fasteners import Box, Pattern
+
+State = Literal["sound", "faulty", "unrecognised", "unjudged"]
+"""`unjudged`: the model called it sound, but only in frames that were not inspected."""
+
+
+class Look(NamedTuple):
+    """One frame's view of one fastener's place."""
+
+    frame: int
+    lane: int
+    state: State
+    box: Box
+    whole: bool
+    evidence: str | None = None
+
+
+def count_fasteners(
+    db: sqlite3.Connection,
+    track: Track,
+    records: Sequence[dict[str, Any]],
+    patterns: Sequence[Pattern | None],
+    causes: Sequence[str | None],
+    aligned: Alignment,
+) -> dict[str, Any]:
+    """The summary's `fasteners` and `unrecognised`. The three sequences go by frame."""
+    if not any(patterns):
+        return {"fasteners": None, "unrecognised": []}
+    looks = [*_looks(db, track, records, patterns, causes, aligned)]
+    boxes = np.array([x.box for x in looks], float).reshape(-1, 4)
+    boxes[:, 1 - ALONG[track.ahead][0] :: 2] = 0, 1  # The lane tells which side it is on.
+    frames, lanes = np.array([x.frame for x in looks], int), [str(x.lane) for x in looks]
+    seen = Sightings(frames, lanes, np.zeros(len(looks)), boxes)
+    counts, listed = dict.fromkeys(get_args(State), 0), []
+    for group in objects(seen, aligned.places, track.ahead, aligned.stretches):
+        row, chainage_m = max(group, key=lambda each: _weight(looks[each[0]]))
+        look = looks[row]
+        counts[look.state] += 1
+        if look.state == "unrecognised":
+            listed.append(
+                {
+                    "chainage_m": metres(chainage_m),
+                    "frame": track.frames[look.frame]["name"],
+                    "frame_number": int(track.places.numbers[look.frame]),
+                    "box": [round(x, 4) for x in look.box],
+                    "sightings": len(group),
+                    "evidence": look.evidence,
+                    "frame_inspected": causes[look.frame] is None,
+                }
+            )
+    return {"fasteners": {"due": sum(counts.values()), **counts}, "unrecognised": listed}
+
+
+def _weight(look: Look) -> tuple[bool, bool, bool]:
+    """A fault always stands. Otherwise a whole view does, as the rest could hide the fault."""
+    judged_whole = look.whole and look.state != "unjudged"
+    return look.state == "faulty", judged_whole, look.state == "sound"
+
+
+def _looks(
+    db: sqlite3.Connection,
+    track: Track,
+    records: Sequence[dict[str, Any]],
+    patterns: Sequence[Pattern | None],
+    causes: Sequence[str | None],
+    aligned: Alignment,
+) -> Iterator[Look]:
+    stored = defaultdict(list)
+    for row in db.execute("SELECT * FROM unrecognised ORDER BY rowid"):
+        stored[row["frame"]].append(row)
+    # A repeated picture shows other track, so what it showed was not stored.
+    showing = {*stored, *(row[0] for row in db.execute("SELECT DISTINCT frame FROM sightings"))}
+    seats_m, sound = _seats_m(aligned), set(track.settings.sound)
+    for index, (frame, record, pattern) in enumerate(
+        zip(track.frames, records, patterns, strict=True)
+    ):
+        if not pattern or frame["id"] not in showing:
+            continue
+        pictures = iter(stored[frame["id"]])
+        for lane, along, kinds in record.get("places", ()):
+            across = pattern.centre + pattern.lanes[lane]
+            if kinds:
+                state: State = "unjudged" if causes[index] else "sound"
+                state = state if sound.issuperset(kinds) else "faulty"
+                box = pattern.box(across, along)
+                yield Look(index, lane, state, box, pattern.shows_whole(along))
+            elif (row := next(pictures, None)) and along is not None:
+                box = row["x1"], row["y1"], row["x2"], row["y2"]
+                whole = pattern.shows_whole(along)
+                yield Look(index, lane, "unrecognised", box, whole, row["evidence"])
+            elif row:
+                for at in _by_pitch(track, aligned, seats_m, index, pattern):
+                    box = pattern.box(across, at)
+                    yield Look(index, lane, "unrecognised", box, True, row["evidence"])
+
+
+def _seats_m(aligned: Alignment) -> np.ndarray:
+    frames = np.array([index for index, rows in aligned.rows.items() for _ in rows], int)
+    fractions = np.array([at for rows in aligned.rows.values() for at in rows])
+    seats_m = aligned.places.along(frames, fractions[:, None])[:, 0]
+    return np.sort(seats_m[np.isfinite(seats_m)])
+
+
+def _by_pitch(
+    track: Track, aligned: Alignment, seats_m: np.ndarray, index: int, pattern: Pattern
+) -> list[float]:
+    """Where rows are due in a frame that shows none, counted from the nearest that was seen."""
+    middle_m, length_m = aligned.places.chainage_m[index], aligned.places.length_m[index]
+    if not aligned.pitch or not seats_m.size or math.isnan(middle_m):
+        return [0.5]
+    after = int(seats_m.searchsorted(middle_m))
+    nearest_m = min(seats_m[max(after - 1, 0) : after + 1], key=lambda x: abs(x - middle_m))
+    start = (0.5 + ALONG[track.ahead][1] * (nearest_m - middle_m) / length_m) % aligned.pitch
+    return [at for at in np.arange(start, 1, aligned.pitch).tolist() if pattern.shows_whole(at)]

@@ -1,0 +1,1 @@
+"""Odometer and GNSS logs."""

@@ -1,0 +1,100 @@
+"""A run's frames on the line: their places, the gaps between them, and what is in doubt."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dmcep.core.config import parse
+from dmcep.service.position.counting import Frames
+from dmcep.service.position.gaps import blind_gaps, gaps, metres
+from dmcep.service.position.logs.loading import PositionLog, load_position_log
+from dmcep.service.position.logs.stored import copied_log
+from dmcep.service.position.placing import Places, place_frames
+from dmcep.service.settings import PositionSettings, RunSettings
+from dmcep.service.store import FILE
+
+
+@dataclass(frozen=True)
+class Track:
+    frames: list[sqlite3.Row]
+    """The rows of the `frames` table, by id. Every index below counts in this list."""
+    places: Places
+    settings: RunSettings
+    """Those of the last session."""
+    ahead: str
+    """The image's edge that faces the way the car travels."""
+    position: dict[str, Any]
+    """The report's `position`."""
+    alarms: list[dict[str, Any]]
+
+    def gaps(self, causes: Sequence[str | None]) -> list[dict[str, Any]]:
+        """What no inspected frame shows. `causes` has None for each frame that was inspected."""
+        return [*gaps([row["name"] for row in self.frames], causes, self.places)]
+
+    def gaps_within(
+        self, spans: Sequence[tuple[int, float, float]], cause: str
+    ) -> list[dict[str, Any]]:
+        """Stretches of inspected frames, each as an index and fractions along the car's travel."""
+        return [*blind_gaps([row["name"] for row in self.frames], spans, self.places, cause)]
+
+
+def read_track(db: sqlite3.Connection, run: Path, position: PositionSettings | None) -> Track:
+    """`position` takes the place of the one that the run was started with."""
+    stated = db.execute("SELECT settings FROM sessions ORDER BY id DESC").fetchone()
+    settings = parse(RunSettings, json.loads(stated[0]) if stated else {}, run / FILE)
+    frames = db.execute("SELECT * FROM frames ORDER BY id").fetchall()
+    log = load_position_log(Path(position.log)) if position and position.log else copied_log(db)
+    position = position or settings.position
+
+    def column(key: str, kind: type) -> np.ndarray:
+        return np.array([row[key] for row in frames], kind)
+
+    columns = Frames(
+        [row["name"] for row in frames],
+        column("leg", int),
+        column("sequence", int),
+        column("time_s", float),
+        np.array([bool(row["depth_stamp"] and not row["stamp"]) for row in frames], bool),
+        np.array([row["fate"] == "unpaired" for row in frames], bool),
+    )
+    strips_m = column("length_m", float)
+    thumbnails = [row["thumbnail"] if row["fate"] == "inspected" else None for row in frames]
+    places = place_frames(
+        columns, position, log, strips_m, thumbnails, bool(settings.source.name_unit_s)
+    )
+    known_m = np.append(places.edges_m, places.beyond_m)
+    known_m = known_m[np.isfinite(known_m)]
+    summary = {
+        "method": places.method,
+        "from_m": metres(known_m.min()) if known_m.size else None,
+        "to_m": metres(known_m.max()) if known_m.size else None,
+        "last_number": places.numbers.max(initial=0),
+    }
+    ahead = "right" if np.isfinite(strips_m).any() else position.ahead
+    alarms = _alarms(places, log if position.log else None)
+    return Track(frames, places, settings, ahead, summary, alarms)
+
+
+def _alarms(places: Places, log: PositionLog | None) -> list[dict[str, Any]]:
+    alarms = []
+    if (unplaced := int(np.isnan(places.chainage_m).sum())) and places.why_unplaced:
+        why = ", or ".join(places.why_unplaced)
+        alarms.append(
+            {"kind": "position", "message": f"{unplaced} frames have no chainage: {why}."}
+        )
+    if log and (log.doubts or log.set_aside):
+        counts = ", ".join(f"{cause} ({count})" for cause, count in log.set_aside.items())
+        sentences = [f"Rows set aside: {counts}."] * bool(counts) + log.doubts
+        alarms.append({"kind": "position log", "message": " ".join(sentences)})
+    return alarms
+
+
+def inspecting_sessions(db: sqlite3.Connection) -> set[int]:
+    """The ids of the sessions whose bundle produced a record that the run still holds."""
+    query = "SELECT DISTINCT session FROM frames WHERE fate IN ('inspected', 'unjudged')"
+    return {row[0] for row in db.execute(query)}

@@ -1,0 +1,157 @@
+"""The account of a run: every frame's fate, the gaps, the findings and the alarms."""
+
+import json
+import math
+import sqlite3
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dmcep.service.health import NO_FASTENERS, ZOOMED
+from dmcep.service.models import checks_off, read_models, sound_alarms
+from dmcep.service.pooled import pool_frames
+from dmcep.service.position.alignment import Alignment, align
+from dmcep.service.position.fasteners import count_fasteners
+from dmcep.service.position.findings import Sightings, objects
+from dmcep.service.position.gaps import metres
+from dmcep.service.position.track import Track, read_track
+from dmcep.service.settings import PositionSettings
+from dmcep.service.store import reading
+from dmcep.service.strips import LOST_COUPLING
+from dmcep.tasks.track.health import DISAGREE, LEARNED_CAUSES
+
+_ALARMING_OFFSET = 0.002
+"""A share of the frame's width: 4 pixels in 2048."""
+_UNUSUAL = (
+    " They differ from the frames that the model was validated on. Check the camera. If they are "
+    "as they should be, add some to `train` and `val`, and make the bundle again."
+)
+_REMEDIES = dict.fromkeys((*LEARNED_CAUSES, ZOOMED), _UNUSUAL) | {
+    DISAGREE: " Check that the cameras are aligned, in focus and in step, and the lens is clear.",
+    NO_FASTENERS: " The report shows the places. Snow, leaves or ballast may cover them.",
+}
+
+
+def account(
+    run: Path, position: PositionSettings | None = None, with_findings: bool = True
+) -> dict[str, Any]:
+    """`position` takes the place of the one that the run was started with."""
+    with reading(run) as db:
+        sessions = [dict(row) for row in db.execute("SELECT * FROM sessions")]
+        track, models = read_track(db, run, position), read_models(db, run)
+        frames, pooled = track.frames, pool_frames(db, track, models)
+        causes = [pooled.causes.get(index) or _cause(row) for index, row in enumerate(frames)]
+        by_session = {session: model.pattern for session, model in models.items()}
+        patterns = [by_session.get(row["session"]) for row in frames]
+        aligned = align(track, pooled.records, patterns)
+        rows = {row["id"]: index for index, row in enumerate(frames) if row["fate"] == "inspected"}
+        blind = [
+            (rows[x[0]], x[1], x[2]) for x in db.execute("SELECT * FROM blind") if x[0] in rows
+        ]
+        found = {}
+        if with_findings:
+            found = _findings(db, track, aligned)
+            found |= count_fasteners(db, track, pooled.records, patterns, causes, aligned)
+        alarms = [dict(row) for row in db.execute("SELECT * FROM alarms ORDER BY first_s")]
+        telemetry = db.execute("SELECT * FROM telemetry ORDER BY rowid DESC LIMIT 1").fetchone()
+
+    counts = Counter("unjudged" if i in pooled.causes else x["fate"] for i, x in enumerate(frames))
+    missing = [*track.gaps(causes), *track.gaps_within(blind, LOST_COUPLING)]
+    bscan = any(row["length_m"] for row in frames)
+    return {
+        "frames": {
+            "offered": len(frames),
+            "inspected": counts["inspected"],
+            "missed": len(frames) - counts["inspected"],
+            "fates": dict(counts),
+        },
+        "position": track.position,
+        **found,
+        "gaps": sorted(missing, key=lambda gap: gap["first_number"]),
+        "alarms": [
+            *alarms,
+            *([] if bscan else sound_alarms(models, track.settings)),
+            *_frame_alarms(frames, causes, pooled.offset_px),
+            *track.alarms,
+            *aligned.alarms,
+        ],
+        "checks_off": checks_off(models, bscan),
+        "offset_px": pooled.offset_px,
+        "telemetry": telemetry and {**telemetry, "board": json.loads(telemetry["board"] or "null")},
+        "sessions": [
+            {k: v for k, v in each.items() if k not in ("settings", "model")} for each in sessions
+        ],
+        "inspected_with": [*models],
+    }
+
+
+def overruled_frames(run: Path) -> dict[int, str]:
+    """The frames stored as inspected that the account calls unjudged: their ids, and the cause."""
+    with reading(run) as db:
+        track = read_track(db, run, None)
+        causes = pool_frames(db, track, read_models(db, run)).causes
+    rows = ((track.frames[index], cause) for index, cause in causes.items())
+    return {row["id"]: cause for row, cause in rows if row["fate"] == "inspected"}
+
+
+def _cause(frame: sqlite3.Row) -> str | None:
+    return {"inspected": None, "unjudged": frame["detail"]}.get(frame["fate"], frame["fate"])
+
+
+def _findings(db: sqlite3.Connection, track: Track, aligned: Alignment) -> dict[str, Any]:
+    frames = track.frames
+    rows = db.execute("SELECT * FROM sightings ORDER BY frame, rowid").fetchall()
+    index = np.searchsorted([row["id"] for row in frames], [row["frame"] for row in rows])
+    numbers = np.array([row[2:7] for row in rows], float).reshape(-1, 5)
+    seen = Sightings(index, [row["name"] for row in rows], numbers[:, 0], numbers[:, 1:])
+    listed, sound = [], Counter[str]()
+    for group in objects(seen, aligned.places, track.ahead, aligned.stretches):
+        best, chainage_m = group[0]
+        row = rows[best]
+        if row["name"] in track.settings.sound:
+            sound[row["name"]] += 1
+            continue
+        listed.append(
+            {
+                "name": row["name"],
+                "score": row["score"],
+                "chainage_m": metres(chainage_m),
+                "frame": frames[index[best]]["name"],
+                "frame_number": int(track.places.numbers[index[best]]),
+                "box": list(row[3:7]),
+                "sightings": len(group),
+                "evidence": row["evidence"],
+                **({"zone": row["zone"], "side": row["side"]} if row["zone"] else {}),
+            }
+        )
+    return {"findings": listed, "sound": dict(sound)}
+
+
+def _frame_alarms(
+    frames: list[sqlite3.Row], causes: list[str | None], offset_px: list[float] | None
+) -> list[dict[str, Any]]:
+    latest = dict(zip(causes, frames, strict=True))
+    alarms = [
+        {
+            "kind": cause,
+            "message": f"Frames missed: {count}. The last was {latest[cause]['name']}"
+            + (
+                f": {detail}"
+                if (detail := latest[cause]["detail"]) not in ("", cause, DISAGREE)
+                else "."
+            )
+            + _REMEDIES.get(cause, ""),
+        }
+        for cause, count in Counter(filter(None, causes)).items()
+    ]
+    width_px = max((row["width_px"] or 0 for row in frames), default=0)
+    if offset_px and math.hypot(*offset_px) > max(_ALARMING_OFFSET * width_px, 1.5):
+        right, down = offset_px
+        message = (
+            f"Depth lies {right:g} px right of the image and {down:g} px below it. Add "
+            f"[{-round(right)}, {-round(down)}] to `source.depth_shift_px`, or align the cameras."
+        )
+        alarms.append({"kind": "registration", "message": message})
+    return alarms

@@ -1,0 +1,1 @@
+"""All that differs between camera frames and ultrasonic B-scans."""

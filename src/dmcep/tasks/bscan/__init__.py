@@ -1,0 +1,1 @@
+"""Ultrasonic B-scans."""

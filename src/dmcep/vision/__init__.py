@@ -1,0 +1,1 @@
+"""Input specs, boxes, image files, depth and preprocessing."""

@@ -1,0 +1,218 @@
+"""Depth maps: resized so that holes do not bleed, levelled, and checked for their unit."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dmcep.core.errors import StreamError
+from dmcep.vision.holes import HOLE_CODES, DepthSample, grid
+from dmcep.vision.pixels import MOST_HALVINGS, by_area, halved
+from dmcep.vision.spec import DepthSpec, Sensor, UsualDepth
+
+DEPTH_LIMIT = 2.0
+"""Levelled depth is clipped here, so that one wild reading cannot swamp a frame."""
+_ZERO_READING = np.float32(1e-20)
+"""Stands for a reading of 0 in decoded depth, where 0 itself is a hole."""
+_SPREAD_PERCENTILE = 95
+_UNUSUAL = 1.5
+_FIGURES_SIDE, _SCANNED_ROWS = 48, 512
+
+
+class DepthFigures(NamedTuple):
+    level: float
+    spread: float
+
+
+def one_channel(depth: np.ndarray) -> np.ndarray:
+    """The stored values, as rows and columns."""
+    if not isinstance(depth, np.ndarray) or not depth.size:
+        raise StreamError("depth", "is not an array of pixels. Check that its file was read.")
+    if depth.ndim == 3 and depth.shape[2] <= 4 and depth.itemsize > 1:
+        copies = depth[..., 1:3]
+        if np.array_equal(copies, np.broadcast_to(depth[..., :1], copies.shape), equal_nan=True):
+            depth = depth[..., 0]
+    if depth.ndim != 2 or depth.dtype.kind not in "uif" or depth.itemsize == 1:
+        raise StreamError(
+            "depth",
+            f"is {depth.dtype} with shape {depth.shape}, not rows and columns of 16-bit or float "
+            "values. Export the raw depth map, not a preview, and check that image and depth are "
+            "not swapped.",
+        )
+    return depth if depth.dtype.isnative else depth.astype(depth.dtype.newbyteorder("="))
+
+
+def as_depth(
+    depth: np.ndarray, sensor: Sensor | None = None, spec: DepthSpec | None = None
+) -> np.ndarray:
+    """Decode a sensor's values: one channel of uint16 or of floats, in which 0 and NaN are holes.
+
+    Given a model's `spec`, this also takes a hole code that the model could never see as a
+    reading for a hole, and refuses heights that `sensor` would misread.
+    """
+    depth, sensor = one_channel(depth), sensor or Sensor()
+    if sensor.depth_signed and depth.dtype == np.uint16:
+        if spec and DepthSample(grid(depth, _FIGURES_SIDE) ^ np.uint16(2**15)).wraps:
+            raise StreamError(
+                "depth",
+                "has readings on both sides of 32768, but the sensor is taken to be signed. State "
+                "`depth_signed: false`, or export depth as it was for training.",
+            )
+        depth = depth.view(np.int16)
+    holes = {0.0} if sensor.depth_holes is None else set(sensor.depth_holes)
+    if depth.dtype.kind == "i":
+        holes.add(np.iinfo(depth.dtype).min)
+    if spec:
+        sample = DepthSample(grid(depth, _FIGURES_SIDE))
+        if not sensor.depth_signed:
+            _check_unsigned(sample, spec, depth.dtype == np.uint16)
+        holes |= _unreachable_codes(depth, sample, spec, holes)
+    codes = {_in_type(hole, depth.dtype) for hole in holes} - {None}
+    if 0 in codes and (depth.dtype == np.uint16 or depth.dtype.kind == "f"):
+        values = depth if len(codes) == 1 else depth.copy()
+    else:
+        values = depth.astype(np.float32)
+        if 0 not in codes:
+            values[depth == 0] = _ZERO_READING
+    for code in codes - {0}:
+        np.putmask(values, depth == code, 0)
+    return values
+
+
+def resembles_training(spec: DepthSpec, level: float) -> bool:
+    """Whether a track bed at `level` may be that of the model's own sensor."""
+    low, high = spec.usual.level if spec.usual else (level, level)
+    return low - spec.range <= level <= high + spec.range
+
+
+def saw_wrapped_values(spec: DepthSpec) -> bool:
+    """Whether the model's relief is so tall that it may have learned -1 as 65535."""
+    return spec.range >= 2**14
+
+
+def _in_type(code: float, dtype: np.dtype) -> np.generic | None:
+    """None if no value of this type is `code`. In 16 bits, -32768 and 32768 are the same."""
+    if dtype.kind == "f":
+        return dtype.type(code) if abs(code) <= float(np.finfo(dtype).max) else None
+    low, high = (-(2**15), 2**16 - 1) if dtype.itemsize == 2 else _limits(dtype)
+    return np.int64(code).astype(dtype) if low <= code <= high and code % 1 == 0 else None
+
+
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**62)
+
+
+def _unreachable_codes(
+    depth: np.ndarray, sample: DepthSample, spec: DepthSpec, known: set[float]
+) -> set[float]:
+    """Hole codes beyond the relief that the network sees. As readings they would be clipped."""
+    # The sample may miss a small hole, and a few pixels of 65535 are a peak after resizing.
+    rows = depth[:: max(len(depth) // _SCANNED_ROWS, 1)]
+    extremes = [rows.max()] if depth.dtype.kind == "u" else [rows.max(), rows.min()]
+    codes = (sample.counts.keys() | HOLE_CODES.intersection(map(float, extremes))) - known
+    if not codes:
+        return codes
+    reach = DEPTH_LIMIT * max(spec.range, sample.quantile(0.75) - sample.quantile(0.25))
+    far = (code for code in codes if abs(code - sample.level) > reach)
+    return {code for code in far if sample.is_apart(code) or sample.is_spike(code)}
+
+
+def _check_unsigned(sample: DepthSample, spec: DepthSpec, may_wrap: bool) -> None:
+    if may_wrap:
+        signed = not saw_wrapped_values(spec) and sample.wraps
+    else:
+        around_zero = sample.has_negatives and not sample.is_outside(0)
+        signed = around_zero and not resembles_training(spec, sample.level)
+    if signed:
+        raise StreamError(
+            "depth",
+            "holds signed heights on both sides of 0, but the sensor is taken to be unsigned, with "
+            "0 for a hole. State `depth_signed: true` and its `depth_holes`, or export depth as it "
+            "was for training.",
+        )
+
+
+def depth_kind(depth: np.ndarray) -> Literal["uint16", "float"]:
+    return "float" if depth.dtype.kind == "f" else "uint16"
+
+
+def resize_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Depth as float32 at `size` (width, height). Holes become NaN, and do not bleed."""
+    depth = without_nan(as_depth(depth))
+    # In bytes, a weight of 64 can be halved three times with no rounding.
+    valid = (depth != 0).view(np.uint8)
+    valid *= np.uint8(4**MOST_HALVINGS)
+    values, weight = (halved(each, size).astype(np.float32) for each in (depth, valid))
+    return divide_out_holes(by_area(values, size), by_area(weight, size) / 4**MOST_HALVINGS)
+
+
+def without_nan(depth: np.ndarray) -> np.ndarray:
+    """With 0 in every hole."""
+    if depth.dtype.kind != "f":
+        return depth
+    return np.where(np.isfinite(depth), depth, 0).astype(np.float32, copy=False)
+
+
+def level_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resized depth less the frame's own median, which is the level of the track bed."""
+    small = resize_depth(depth, size)
+    sample = small[::4, ::4]
+    sample = sample[sample == sample]
+    return small - np.median(sample) if sample.size else np.full_like(small, np.nan)
+
+
+def divide_out_holes(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Finish resampling depth whose holes were 0, given its validity resampled the same way.
+
+    Each pixel becomes the mean of its valid sources alone, or a hole if most were holes.
+    """
+    return np.divide(values, weight, out=np.full_like(values, np.nan), where=weight >= 0.5)
+
+
+def depth_figures(depth: np.ndarray) -> DepthFigures | None:
+    """None for a map that is flat or all holes, which tells nothing of its unit."""
+    sample = without_nan(grid(depth, _FIGURES_SIDE))
+    if not (sample := np.sort(sample[sample != 0]).astype(np.float32)).size:
+        return None
+    level = sample[len(sample) // 2]
+    spread = np.sort(np.abs(sample - level))[len(sample) * _SPREAD_PERCENTILE // 100]
+    return DepthFigures(float(level), float(spread)) if spread else None
+
+
+def check_unit(spec: DepthSpec, depth: np.ndarray, kind: str, image: np.ndarray) -> None:
+    """Raise if `depth`, which was stored as `kind`, is in another unit or is the pair's image."""
+    if spec.usual is None:
+        if kind != spec.kind:
+            raise StreamError(
+                "depth",
+                f"holds {kind} values, but this model takes {spec.kind} depth, so the units "
+                "probably differ. Export depth as it was for training.",
+            )
+        return
+    if (figures := depth_figures(depth)) is None:
+        return
+    if image.ndim == 2 and image.itemsize > 1 and any(_deviations(figures, spec.usual)):
+        other = depth_figures(image)
+        if other and not any(_deviations(other, spec.usual)):
+            raise StreamError(
+                "depth",
+                "looks like an image, and its image like depth: they are swapped. Swap them back.",
+            )
+    check_figures(figures, spec.usual)
+
+
+def check_figures(figures: DepthFigures, usual: UsualDepth) -> None:
+    level, spread = _deviations(figures, usual)
+    if level and level == spread:
+        low, high = usual.level
+        raise StreamError(
+            "depth",
+            f"has its track bed at {figures.level:.4g}, where {low:.4g} to {high:.4g} is usual. "
+            "Its relief differs likewise, so its units or its bit depth are not the same. Export "
+            "depth as it was for training.",
+        )
+
+
+def _deviations(figures: DepthFigures, usual: UsualDepth) -> list[int]:
+    """For the level and the spread: -1 if far below the usual, 1 if far above, and otherwise 0."""
+    pairs = zip(figures, (usual.level, usual.spread), strict=True)
+    return [(x > high * _UNUSUAL) - (x < low / _UNUSUAL) for x, (low, high) in pairs]

@@ -1,0 +1,97 @@
+"""Pictures for people: boxes on a frame, depth in colour, and close-ups of one object."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from dmcep.vision.boxes import area, pairwise_overlap
+from dmcep.vision.depth import resize_depth
+from dmcep.vision.images import encode
+from dmcep.vision.pixels import viewable
+
+_CLOSE_UP_PX = 160
+
+
+def with_boxes(
+    image: np.ndarray,
+    boxes: np.ndarray,
+    classes: np.ndarray,
+    captions: Sequence[str],
+    least_side: int = 800,
+) -> np.ndarray:
+    zoom = max(least_side / max(image.shape[:2]), 1)
+    picture = _in_colour(cv2.resize(viewable(image), None, fx=zoom, fy=zoom))
+    font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(_extent(picture), 600) / 1600
+    taken = boxes = (np.reshape(boxes, (-1, 4)) * zoom).round().astype(int)
+    # A defect is small and lies on a sound fastener. It chooses its caption's place first, and
+    # is drawn last.
+    order, tags = np.argsort(area(boxes), kind="stable").tolist(), {}
+    for index in order:
+        (width, height), _ = cv2.getTextSize(captions[index], font, scale, 1)
+        tags[index] = _caption_place(boxes[index], (width, height + 6), taken, picture.shape)
+        taken = np.vstack([taken, tags[index]])
+    for index in reversed(order):
+        left, top, right, base = tags[index].tolist()
+        colour, text = _colour(classes[index]), captions[index]
+        cv2.rectangle(picture, (left, top), (right, base), colour, cv2.FILLED)
+        cv2.putText(picture, text, (left, base - 4), font, scale, (0, 0, 0), 1, cv2.LINE_AA)
+        x1, y1, x2, y2 = boxes[index].tolist()
+        cv2.rectangle(picture, (x1, y1), (x2, y2), colour, round(3 * scale))
+    return picture
+
+
+def _caption_place(
+    box: np.ndarray, size: tuple[int, int], taken: np.ndarray, shape: tuple[int, ...]
+) -> np.ndarray:
+    """The place along `box`'s edges that covers the least of what is `taken`."""
+    (x1, y1, x2, y2), (width, height) = box.tolist(), size
+    rows, columns = (y1 - height, y2, y1, y2 - height), (x1, x2 - width, x2, x1 - width)
+    starts = np.array([(x, y) for x in columns for y in rows])
+    starts = starts.clip(0, np.maximum(np.subtract(shape[1::-1], size), 0))
+    places = np.hstack([starts, starts + size])
+    covered = pairwise_overlap(places, taken) / area(taken).clip(1)
+    # Squared, so that a corner of a large box costs next to nothing. The first of equals wins.
+    return places[(covered**2).sum(1).round(3).argmin()]
+
+
+def _colour(kind: int) -> list[int]:
+    hue = np.array([[[(60 + 67 * int(kind)) % 180, 170, 255]]], np.uint8)
+    return list(cv2.cvtColor(hue, cv2.COLOR_HSV2BGR)[0, 0].tolist())
+
+
+def depth_in_colour(depth: np.ndarray) -> np.ndarray:
+    """Float depth from its least value (red) to its greatest (blue). Holes (NaN) are black."""
+    valid = depth == depth
+    low, high = np.percentile(depth[valid], (1, 99)) if valid.any() else (0, 1)
+    shades = np.nan_to_num((high - depth) / max(high - low, 1e-9)).clip(0, 1) * 215 + 20
+    return cv2.applyColorMap(shades.astype(np.uint8), cv2.COLORMAP_TURBO) * valid[..., None]
+
+
+def close_ups(image: np.ndarray, depth: np.ndarray | None, box: np.ndarray) -> list[bytes]:
+    """JPEGs of an object and its surroundings, in gray and in depth. `box` is in fractions."""
+    image = viewable(image)
+    reach = np.maximum((box[2:] - box[:2]) * image.shape[1::-1], 1).max() * 0.7
+    half = max(reach, _extent(image) / 16) / np.array(image.shape[1::-1])
+    low, high = (((box[:2] + box[2:]) / 2 + side * half).clip(0, 1) for side in (-1, 1))
+
+    def window(pixels: np.ndarray) -> np.ndarray:
+        (x1, y1), (x2, y2) = (np.array([low, high]) * pixels.shape[1::-1]).astype(int)
+        return pixels[y1 : y2 + 1, x1 : x2 + 1]
+
+    extent = (high - low) * image.shape[1::-1]
+    width, height = (extent / extent.max() * _CLOSE_UP_PX).round().clip(1).astype(int).tolist()
+    views = [_in_colour(cv2.resize(window(image), (width, height), interpolation=cv2.INTER_AREA))]
+    if depth is not None:
+        views.append(depth_in_colour(resize_depth(window(depth), (width, height))))
+    start, end = ((box.reshape(2, 2) - low) / (high - low) * (width, height)).astype(int).tolist()
+    return [encode(cv2.rectangle(x, start, end, (255, 255, 255)), ".jpg", 80) for x in views]
+
+
+def _extent(image: np.ndarray) -> int:
+    """The long side, but for a strip, whose length says nothing of the size of its objects."""
+    return int(min(max(image.shape[:2]), 4 * min(image.shape[:2])))
+
+
+def _in_colour(image: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(np.atleast_3d(image)[..., :3], (*image.shape[:2], 3)).copy()

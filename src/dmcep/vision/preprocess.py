@@ -1,0 +1,127 @@
+"""The one preprocessing, for training, calibration, evaluation and the car."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmcep.core.errors import StreamError
+from dmcep.tasks.bscan.echoes import Echoes, planes, read_echoes
+from dmcep.vision.depth import DEPTH_LIMIT, as_depth, check_unit, depth_kind, level_depth
+from dmcep.vision.letterbox import Window, padded, resized, scaled_depth, window_of
+from dmcep.vision.pixels import by_area, eight_bit, halved, with_channels
+from dmcep.vision.spec import DepthSpec, InputSpec, PreprocessingConfig, Sensor
+
+Feed = dict[str, np.ndarray]
+"""A batch as the network takes it, by input name."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A frame at the network's size."""
+
+    image: np.ndarray
+    """uint8, height x width x channels."""
+    depth: np.ndarray | None
+    """float32, height x width: 0 on the track bed, NaN in a hole."""
+    window: Window | None = None
+    """Where the picture lies, if it has a border."""
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The picture's corners, each twice, for clipping and mapping boxes."""
+        window = self.window or (0, 0, *self.image.shape[1::-1])
+        return np.array([window[:2] * 2, window[2:] * 2], np.float32)
+
+    def from_fractions(self, boxes: np.ndarray) -> np.ndarray:
+        low, high = self.bounds
+        return low + boxes * (high - low)
+
+    def to_fractions(self, boxes: np.ndarray) -> np.ndarray:
+        low, high = self.bounds
+        return (boxes - low) / (high - low)
+
+
+def prepare(spec: InputSpec, image: np.ndarray, depth: np.ndarray | None) -> Frame:
+    """Resize a pair to the network's size, and level the depth against the track bed."""
+    if spec.instrument:
+        return bscan_frame(spec, read_echoes(image, spec.instrument))
+    return fitted(spec, *decoded(spec, image, depth))
+
+
+def decoded(
+    spec: InputSpec, image: np.ndarray, depth: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A camera's pair at its own size, checked: an 8-bit image, and depth with 0 or NaN holes."""
+    sensor = spec.sensor or Sensor()
+    # Depth first: where the streams are swapped, it has the clearer complaint.
+    depth = _checked(spec.depth, sensor, depth, image) if spec.depth else None
+    return eight_bit(image, sensor.image_bits), depth
+
+
+def fitted(spec: InputSpec, pixels: np.ndarray, depth: np.ndarray | None) -> Frame:
+    """The second half of `prepare`, for a pair that `decoded` returned."""
+    size = (spec.width, spec.height)
+    if spec.conventions:
+        return _as_its_authors_did(spec, spec.conventions, pixels, depth)
+    pixels = with_channels(by_area(halved(pixels, size), size), spec.channels)
+    if depth is None or spec.depth is None:
+        return Frame(pixels, None)
+    relief = level_depth(depth, size) / np.float32(spec.depth.range)
+    return Frame(pixels, np.clip(relief, -DEPTH_LIMIT, DEPTH_LIMIT))
+
+
+def bscan_frame(spec: InputSpec, echoes: Echoes) -> Frame:
+    """One tile. A shorter one is never stretched, since echoes are told by their slopes."""
+    assert spec.instrument is not None
+    if echoes.width > (widest := spec.instrument.width):
+        raise StreamError(
+            "image",
+            f"is {echoes.width} pixels wide, and a labelled B-scan may have {widest}. Cut it into "
+            "pieces, or correct `width` in the instrument profile.",
+        )
+    window = 0, 0, spec.width * echoes.width / widest, spec.height
+    return Frame(planes(echoes, spec.instrument, (spec.width, spec.height)), None, window)
+
+
+def to_feed(frames: Sequence[Frame]) -> Feed:
+    """Stack frames as `image` (uint8 NCHW) and `depth` (float32 NCHW).
+
+    Depth's planes are the relief, which is 0 in a hole, and a mask: 1 for a reading, 0 for a hole.
+    """
+    feed = {"image": np.stack([frame.image.transpose(2, 0, 1) for frame in frames])}
+    if depths := [frame.depth for frame in frames if frame.depth is not None]:
+        stacked = np.zeros((len(depths), 2, *depths[0].shape), np.float32)
+        for plane, depth in zip(stacked, depths, strict=True):
+            plane[1] = valid = depth == depth
+            np.copyto(plane[0], depth, where=valid)
+        feed["depth"] = stacked
+    return feed
+
+
+def _checked(
+    spec: DepthSpec, sensor: Sensor, given: np.ndarray | None, image: np.ndarray
+) -> np.ndarray:
+    if given is None:
+        raise StreamError("depth", "map is missing, and this model has a depth stream. Pass one.")
+    depth = as_depth(given, sensor, spec)
+    if isinstance(image, np.ndarray) and image.ndim > 1 and image.size:
+        if abs(depth.shape[1] / depth.shape[0] * image.shape[0] / image.shape[1] - 1) > 0.02:
+            raise StreamError(
+                "depth",
+                f"is {depth.shape[1]}x{depth.shape[0]} and its image {image.shape[1]}x"
+                f"{image.shape[0]}, so they do not show the same area. Export a registered pair.",
+            )
+        check_unit(spec, depth, depth_kind(given), image)
+    return depth
+
+
+def _as_its_authors_did(
+    spec: InputSpec, way: PreprocessingConfig, image: np.ndarray, depth: np.ndarray | None
+) -> Frame:
+    size = (spec.width, spec.height)
+    window = window_of(image.shape, size, way.resize)
+    pixels = with_channels(resized(image, window, way.interpolation), spec.channels)
+    if depth is not None and way.depth:
+        depth = padded(scaled_depth(depth, window, way.depth), window, size, way.depth.pad)
+    return Frame(padded(pixels, window, size, way.pad), depth, window)

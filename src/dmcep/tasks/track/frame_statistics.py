@@ -19,7 +19,7 @@ _WHITE, _BLACK = 250, 5
 _LOG = np.log(np.arange(256, dtype=np.float32) + 8)
 """In logarithms an edge is as strong in shade as in light. The offset damps noise in black."""
 _TINY = 1e-12
-_MIRROR_LEAD = 0.02
+_MIRROR_LEAD = 0.04
 _BETWEEN = 0.85
 """If a second shift fits this nearly as well as the best, the true one lies between them."""
 

@@ -47,6 +47,7 @@ _LEARNED = (
     *(_WHITE, _DULL, _HOLES, _FLAT),
     # With a tenth less relief, the demo's model misses a third of the defects.
     *(Check("relief", side, _SCALED, 1.035, True) for side in (_BELOW, _ABOVE)),
+    *(Check("bed", side, _UPSIDE_DOWN, 0.35) for side in (_BELOW, _ABOVE)),
     *(
         Check(figure, _BELOW, _TURNED, 1.65, True)
         for figure in ("straight_down", "straight_across")

@@ -27,9 +27,9 @@ from dmcep.eval.bootstrap import compare_runs
 from dmcep.eval.thresholds import with_chosen_thresholds
 from dmcep.perf.timing import time_interleaved
 from dmcep.reports.tables import change, evaluation_table, percent
-from dmcep.tasks.bscan.instrument import PACKAGED, load_instrument
 from dmcep.vision.boxes import pairwise_iou
 from dmcep.vision.images import encode
+from dmcep.vision.instrument import PACKAGED, load_instrument
 from dmcep.workflows.evaluation import evaluate_split
 
 app = typer.Typer()

@@ -9,14 +9,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
     from dmcep.core.errors import DmcepError
-    from dmcep.runtime.postprocess import Detections
     from dmcep.service.frames import Shot
+    from dmcep.vision.detections import Detections
     from dmcep.vision.spec import Sensor
     from dmcep.workflows.detector import Detector
 
 __all__ = ["Detections", "Detector", "DmcepError", "Sensor", "Shot"]
 _HOMES = {
-    "Detections": "runtime.postprocess",
+    "Detections": "vision.detections",
     "Detector": "workflows.detector",
     "DmcepError": "core.errors",
     "Sensor": "vision.spec",

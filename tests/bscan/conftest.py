@@ -4,7 +4,7 @@ import pytest
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth import bscan
 from dmcep.data.synth.write import write_bscan_set
-from dmcep.tasks.bscan.instrument import PACKAGED, load_instrument
+from dmcep.vision.instrument import PACKAGED, load_instrument
 from dmcep.workflows.demo import BSCAN_CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
 

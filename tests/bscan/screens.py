@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from dmcep.data.synth import bscan
-from dmcep.tasks.bscan.instrument import PACKAGED, PROBES, load_instrument
+from dmcep.vision.instrument import PACKAGED, PROBES, load_instrument
 
 DARK = {
     "E": (255, 255, 0),

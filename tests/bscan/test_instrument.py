@@ -9,7 +9,7 @@ import pytest
 from dmcep import DmcepError
 from dmcep.core.config import parse
 from dmcep.tasks.bscan.echoes import read_echoes, read_rails
-from dmcep.tasks.bscan.instrument import PROBES, Instrument, Pane, load_instrument
+from dmcep.vision.instrument import PROBES, Instrument, Pane, load_instrument
 from dmcep.workflows.drafting import draft_profile
 from tests.bscan.screens import DARK, EXACT, HEIGHT, OPEN, SOFT, WINDOW, five_probes
 

@@ -10,10 +10,10 @@ from dmcep.data.augment import Augmentation, training_view
 from dmcep.data.frames import FrameSet
 from dmcep.tasks.bscan.cracks import crack_side
 from dmcep.tasks.bscan.echoes import read_echoes
-from dmcep.tasks.bscan.instrument import MIRRORED, PROBES
 from dmcep.train.batches import _shown
 from dmcep.train.recipe import BSCAN_RECIPE
 from dmcep.vision.boxes import Labels
+from dmcep.vision.instrument import MIRRORED, PROBES
 from dmcep.vision.preprocess import prepare
 from dmcep.vision.spec import InputSpec
 

@@ -10,8 +10,8 @@ from dmcep.eval.bootstrap import compare
 from dmcep.eval.evaluate import Evaluation
 from dmcep.eval.matching import match
 from dmcep.eval.thresholds import with_chosen_thresholds
-from dmcep.runtime.postprocess import Detections
 from dmcep.vision.boxes import Labels
+from dmcep.vision.detections import Detections
 
 NAMES = ("a", "b", "never seen")
 

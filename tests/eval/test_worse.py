@@ -11,8 +11,8 @@ from dmcep.eval.worse import AccuracyLimits, accuracy_checks
 from dmcep.gate.baseline import Limits
 from dmcep.gate.recorded import graph_record, losses_since
 from dmcep.gate.verdicts import graph_checks
-from dmcep.runtime.postprocess import Detections
 from dmcep.vision.boxes import Labels
+from dmcep.vision.detections import Detections
 
 BOX, ELSEWHERE = [0.0, 0, 10, 10], [50.0, 50, 60, 60]
 

@@ -31,7 +31,7 @@ def instrument(
 
     from dmcep.core.files import write_atomic
     from dmcep.tasks.bscan.echoes import read_rails
-    from dmcep.tasks.bscan.instrument import load_instrument
+    from dmcep.vision.instrument import load_instrument
     from dmcep.workflows.detection import find_samples
     from dmcep.workflows.drafting import comparison, draft_profile, pixels_outside
 

@@ -9,9 +9,9 @@ from dmcep.core.config import check_range
 from dmcep.data import weather
 from dmcep.data.degrade import blankings, degradations
 from dmcep.data.frames import FrameSet
-from dmcep.tasks.bscan.instrument import MIRRORED, PROBES
 from dmcep.vision.boxes import Labels
 from dmcep.vision.depth import divide_out_holes
+from dmcep.vision.instrument import MIRRORED, PROBES
 from dmcep.vision.preprocess import Frame
 
 Window = tuple[int, int, int, int]

@@ -16,9 +16,9 @@ from dmcep.data.named_boxes import NamedBoxes, plain_name, read_named
 from dmcep.data.partners import images_in, paired
 from dmcep.data.sample import Sample, partner_folder, readable_pairs, spread
 from dmcep.data.splitting import seeded_split
-from dmcep.tasks.bscan.instrument import Instrument
 from dmcep.tasks.bscan.panes import labels_of_rail
 from dmcep.vision.boxes import Labels
+from dmcep.vision.instrument import Instrument
 from dmcep.vision.preprocess import Frame
 from dmcep.vision.sensor import SensorSurvey
 from dmcep.vision.spec import InputSpec, Sensor

@@ -10,7 +10,7 @@ from dmcep.core.config import LARGEST_JSON_MB, parse, read_yaml, suggestion
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited
 from dmcep.data.labels import read_lines
-from dmcep.tasks.bscan.instrument import Instrument, load_instrument
+from dmcep.vision.instrument import Instrument, load_instrument
 from dmcep.vision.spec import Sensor
 
 UNLABELLED = "unlabelled"

@@ -10,8 +10,8 @@ import numpy as np
 from dmcep.core.errors import DmcepError
 from dmcep.eval.matching import ClassMatches, match
 from dmcep.runtime.pipeline import Pipeline
-from dmcep.runtime.postprocess import Detections
 from dmcep.vision.boxes import Labels
+from dmcep.vision.detections import Detections
 from dmcep.vision.preprocess import Frame
 
 SCORE_FLOOR = 0.001

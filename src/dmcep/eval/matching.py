@@ -9,8 +9,8 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from dmcep.runtime.postprocess import Detections
 from dmcep.vision.boxes import Labels
+from dmcep.vision.detections import Detections
 
 IOU_LEVELS = 10
 _RECALL_POINTS = np.linspace(0, 1, 101)

@@ -24,7 +24,7 @@ from dmcep.runtime.bundle import (
     graph_file,
     pack_frames,
 )
-from dmcep.tasks.bscan.instrument import PACKAGED, load_instrument
+from dmcep.vision.instrument import PACKAGED, load_instrument
 from dmcep.vision.preprocess import Frame, prepare
 from dmcep.vision.spec import DepthSpec, InputSpec
 

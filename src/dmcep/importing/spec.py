@@ -8,7 +8,7 @@ from typing import Literal
 
 from dmcep.core.config import check_range
 from dmcep.core.errors import DmcepError
-from dmcep.runtime.postprocess import NMS_IOU
+from dmcep.vision.detections import NMS_IOU
 from dmcep.vision.spec import DepthScaling, Interpolation, Resize
 
 

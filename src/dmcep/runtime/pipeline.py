@@ -9,9 +9,10 @@ import numpy as np
 
 from dmcep.core.parallel import batched, ordered_map
 from dmcep.runtime.backends.base import Backend
-from dmcep.runtime.postprocess import NMS_IOU, Detections, postprocess
+from dmcep.runtime.postprocess import postprocess
 from dmcep.runtime.strips import detect_strip, in_picture
 from dmcep.tasks.bscan.echoes import Echoes, read_rails
+from dmcep.vision.detections import NMS_IOU, Detections
 from dmcep.vision.preprocess import Frame, prepare, to_feed
 from dmcep.vision.spec import InputSpec
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmcep.runtime.postprocess import Detections
 from dmcep.tasks.bscan.cracks import BOLT_HOLE, crack_side
 from dmcep.tasks.bscan.echoes import Echoes
-from dmcep.tasks.bscan.instrument import Instrument
 from dmcep.tasks.bscan.panes import corner_of
+from dmcep.vision.detections import Detections
+from dmcep.vision.instrument import Instrument
 from dmcep.vision.preprocess import Frame, bscan_frame
 from dmcep.vision.spec import InputSpec
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.runtime.postprocess import Detections
 from dmcep.service.settings import PositionSettings, RunSettings
 from dmcep.tasks.track.fasteners import Box, Pattern, Place, as_seen, due_places, zoom
 from dmcep.tasks.track.frame_statistics import Survey, survey
 from dmcep.tasks.track.health import DISAGREE, fault
 from dmcep.tasks.track.normal import Normal
+from dmcep.vision.detections import Detections
 from dmcep.vision.preprocess import Frame
 
 NO_FASTENERS = "fasteners were not recognised"

@@ -8,17 +8,17 @@ import numpy as np
 
 from dmcep.core.errors import StreamError
 from dmcep.runtime.pipeline import Pipeline
-from dmcep.runtime.postprocess import Detections
 from dmcep.service import health
 from dmcep.service.evidence import Evidence
 from dmcep.service.frames import Fate, MissedError, Offer, Outcome, Sighting
 from dmcep.service.registration import measure_offset, shifted
 from dmcep.service.settings import RunSettings
 from dmcep.service.strips import LOST_COUPLING, Strip
-from dmcep.tasks.bscan.instrument import Instrument
 from dmcep.tasks.track.fasteners import Box
 from dmcep.tasks.track.health import DISAGREE
 from dmcep.tasks.track.normal import Normal
+from dmcep.vision.detections import Detections
+from dmcep.vision.instrument import Instrument
 from dmcep.vision.pictures import close_ups
 from dmcep.vision.preprocess import decoded, fitted
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from dmcep.core.config import check_range, load_settings
 from dmcep.data.synth.track import NAMES
-from dmcep.tasks.bscan.instrument import PACKAGED
+from dmcep.vision.instrument import PACKAGED
 from dmcep.vision.spec import Sensor
 
 NO_ADVANCE = "the position needs `metres_per_frame` or a `log`. Add one."

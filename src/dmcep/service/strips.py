@@ -7,12 +7,12 @@ import numpy as np
 
 from dmcep.core.errors import StreamError
 from dmcep.runtime.pipeline import Pair, Pipeline
-from dmcep.runtime.postprocess import Detections
 from dmcep.runtime.strips import OVERLAP, in_picture
 from dmcep.service.frames import MissedError
 from dmcep.tasks.bscan.echoes import Echoes, read_rails
-from dmcep.tasks.bscan.instrument import PROBES, Instrument
 from dmcep.tasks.bscan.panes import rails_picture, stacked
+from dmcep.vision.detections import Detections
+from dmcep.vision.instrument import PROBES, Instrument
 from dmcep.vision.pictures import close_ups
 
 LOST_COUPLING = "the probes had lost contact"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from dmcep.core.config import check_range
 from dmcep.core.errors import DmcepError
-from dmcep.tasks.bscan.instrument import Instrument
+from dmcep.vision.instrument import Instrument
 
 Stream = Literal["image", "depth"]
 Target = Literal["cpu", "tensorrt"]

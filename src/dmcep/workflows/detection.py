@@ -10,7 +10,7 @@ from dmcep.core.parallel import ordered_map
 from dmcep.data.partners import images_in, paired
 from dmcep.data.sample import Sample, spread
 from dmcep.runtime.pipeline import Pair, Pipeline, Prepared
-from dmcep.runtime.postprocess import Detections
+from dmcep.vision.detections import Detections
 from dmcep.vision.images import encode, read_pixels
 from dmcep.vision.pictures import with_boxes
 from dmcep.vision.pixels import eight_bit

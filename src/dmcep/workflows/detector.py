@@ -8,7 +8,7 @@ from dmcep.runtime.backends.base import Options
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import default_backend, listing, open_backend
 from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
-from dmcep.tasks.bscan.instrument import Instrument, load_instrument
+from dmcep.vision.instrument import Instrument, load_instrument
 from dmcep.vision.spec import Sensor
 
 

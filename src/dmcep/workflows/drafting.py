@@ -11,12 +11,12 @@ import numpy as np
 from dmcep.core.errors import DmcepError, StreamError
 from dmcep.data.sample import Sample
 from dmcep.tasks.bscan.echoes import denoised
-from dmcep.tasks.bscan.instrument import ZONES, Instrument, Rgb
 from dmcep.tasks.bscan.layout import INK, contrast
 from dmcep.tasks.bscan.palette import colour_map
 from dmcep.tasks.bscan.panes import pane_pixels, panes_in
 from dmcep.tasks.bscan.survey import survey_instrument
 from dmcep.vision.images import read_pixels
+from dmcep.vision.instrument import ZONES, Instrument, Rgb
 
 ASSUMED_MM_PER_PX = 2.0
 _SURVEYED, _LEGEND_PX, _OUTLINE = 12, 26, (0, 140, 255)

@@ -8,8 +8,8 @@ import numpy as np
 from dmcep.data.synth import reflectors
 from dmcep.data.synth.reflectors import FOOT, Placed, Reflector
 from dmcep.tasks.bscan.cracks import Side
-from dmcep.tasks.bscan.instrument import PROBES, Instrument
 from dmcep.vision.boxes import Labels
+from dmcep.vision.instrument import PROBES, Instrument
 
 NAMES = ("head", "bolt_hole", "web", "base")
 _DEFECTS = {"head": 0.5, "bolt_hole": 0.14, "web": 0.19, "base": 0.17}

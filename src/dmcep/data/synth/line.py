@@ -11,8 +11,8 @@ from dmcep.core.log import progress
 from dmcep.core.parallel import ordered_map
 from dmcep.data.synth import bscan, track
 from dmcep.data.synth.scene import Solid
-from dmcep.tasks.bscan.instrument import PACKAGED, load_instrument
 from dmcep.vision.images import encode
+from dmcep.vision.instrument import PACKAGED, load_instrument
 
 _START_M, _ADVANCE_MM, _PITCH_MM = 12_000.0, 800.0, 620.0
 _CONCRETE, _SOUND_SHARE = 0.5, 0.85

@@ -12,9 +12,9 @@ from dmcep.core.log import progress
 from dmcep.core.parallel import ordered_map
 from dmcep.data.labels import format_labels
 from dmcep.data.synth import bscan, track
-from dmcep.tasks.bscan.instrument import PACKAGED, load_instrument
 from dmcep.vision.boxes import Labels
 from dmcep.vision.images import encode
+from dmcep.vision.instrument import PACKAGED, load_instrument
 
 Render = Callable[[np.random.Generator], tuple[dict[str, np.ndarray], Labels]]
 """Gives a frame's pictures by the pattern of their file's name, and its labels."""

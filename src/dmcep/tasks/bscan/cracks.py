@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from dmcep.tasks.bscan.echoes import Echoes
-from dmcep.tasks.bscan.instrument import PROBES
+from dmcep.vision.instrument import PROBES
 
 Side = Literal["upper", "lower", "horizontal"]
 BOLT_HOLE = "bolt_hole"

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from dmcep.core.errors import StreamError
-from dmcep.tasks.bscan.instrument import PROBES, Instrument, Pane
 from dmcep.tasks.bscan.palette import probe_map
 from dmcep.tasks.bscan.panes import pane_pixels, panes_in
+from dmcep.vision.instrument import PROBES, Instrument, Pane
 
 PLANES = len(PROBES) + 1
 """One for each probe, and one that tells head, web and base apart."""

@@ -5,7 +5,7 @@ import numpy as np
 
 from dmcep.core.errors import StreamError
 from dmcep.tasks.bscan.blends import TO_YCC, against, is_blend, nearest_blends, without_lines
-from dmcep.tasks.bscan.instrument import LEAST_COLOUR_DISTANCE, PROBES, Instrument
+from dmcep.vision.instrument import LEAST_COLOUR_DISTANCE, PROBES, Instrument
 
 FAINT, _INK = 12, 40
 """A lossless picture has nothing so faintly off the background. A JPEG's ripples stay under ink."""

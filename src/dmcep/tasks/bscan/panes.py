@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from dmcep.core.errors import StreamError
-from dmcep.tasks.bscan.instrument import Instrument, Pane
 from dmcep.vision.boxes import Labels
+from dmcep.vision.instrument import Instrument, Pane
 
 
 def panes_in(image: np.ndarray, instrument: Instrument) -> list[Pane]:

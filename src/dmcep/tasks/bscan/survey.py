@@ -20,7 +20,6 @@ from dmcep.tasks.bscan.blends import (
     unit,
     without_lines,
 )
-from dmcep.tasks.bscan.instrument import LEAST_COLOUR_DISTANCE, Instrument, Pane, Rgb
 from dmcep.tasks.bscan.layout import (
     INK,
     Box,
@@ -34,6 +33,7 @@ from dmcep.tasks.bscan.layout import (
 )
 from dmcep.tasks.bscan.palette import FAINT, colour_map
 from dmcep.tasks.bscan.panes import pane_pixels, panes_in
+from dmcep.vision.instrument import LEAST_COLOUR_DISTANCE, Instrument, Pane, Rgb
 
 _ZONE_ENDS = np.array([0.32, 0.78, 0.96])
 """Where head, web and base usually end, in fractions of a pane."""

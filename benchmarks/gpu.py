@@ -1,9 +1,9 @@
-"""A wide model on a GPU at 640 pixels, through the stock paths and through ours, timed in turns.
+"""A wide model on a GPU at 640 pixels, through the stock paths and through ours, interleaved.
 
     python benchmarks/gpu.py --out runs/gpu
 
-It renders, trains, prunes, recovers and times. Each stage is kept in the folder, and training
-resumes by the epoch, so the command can be stopped and given again.
+It renders, trains, prunes, fine-tunes and times. Each stage is kept in the folder, and training
+resumes by the epoch, so the command can be stopped and run again.
 """
 
 import importlib.util
@@ -93,7 +93,7 @@ def main(
 def prepare_models(
     out: Path, width: float, size: int, count: int, epochs: int, device: str
 ) -> tuple[Dataset, Dmcep, Dmcep, FrameSet]:
-    """The ladder's steps at a fixed depth. Its search needs TensorRT to time them on a GPU."""
+    """The passes at a fixed depth. The search needs TensorRT to time them on a GPU."""
     if not (out / "data").exists():
         write_track_set(out / "data", split_counts(count), 1, size)
     dataset, crop = open_dataset(out / "data"), max(size // 64, 2) * 32

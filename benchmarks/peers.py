@@ -1,4 +1,4 @@
-"""Our result beside the general tools': one checkpoint, one set of frames, timed in turns.
+"""Our result beside the general tools': one checkpoint, one set of frames, timed interleaved.
 
     python benchmarks/peers.py RUN --data DATA --out DIR
 
@@ -128,9 +128,9 @@ def tools(
 
 
 def trainees(run: Path, original: Dmcep, ratios: list[float], narrow: float) -> Entrants:
-    """Each gets our optimizer, our views, and as many steps as our result had.
+    """Each gets our optimizer, our samples, and as many steps as our result had.
 
-    The original takes them in runs as long as our recoveries were, and the others in one.
+    The original takes them in runs as long as our fine-tunings, and the others in one.
     """
     recovery = CompressRecipe().recovery
     runs = [x["training_steps"] for x in read_steps(run) if x["kept"] and x["training_steps"]]

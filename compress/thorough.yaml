@@ -1,4 +1,4 @@
-# One deep cut and a longer recovery than the defaults. It ends within 90 minutes.
+# One deep cut and longer fine-tuning than the defaults. It ends within 90 minutes.
 minutes: 85
 free_channels: false
 cut: 0.52

@@ -17,8 +17,8 @@ from dmcep.core.errors import DmcepError
 from dmcep.data.frames import FrameSet
 from dmcep.eval.evaluate import evaluate
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
-from dmcep.reports.compress_page import ladder_html
-from dmcep.reports.tables import ladder_summary
+from dmcep.reports.compress_page import compress_html
+from dmcep.reports.tables import compress_summary
 from dmcep.runtime.bundle import Bundle
 from dmcep.train.loop import Trainer
 from dmcep.workflows.demo import CHECKPOINT
@@ -108,13 +108,13 @@ def test_each_kept_step_leaves_a_bundle_and_both_graphs_are_measured(finished):
 def test_a_small_set_never_reads_as_a_pass(finished):
     _, figures = finished
     assert "held" not in {each["verdict"] for each in figures["result"]["classes"].values()}
-    assert "cannot prove it" in ladder_summary(figures)[-1]
+    assert "cannot prove it" in compress_summary(figures)[-1]
 
 
 def test_class_names_stay_text_in_the_report(finished):
     figures = json.loads(json.dumps(finished[1]).replace("nut_miss", "<b>nut</b>"))
-    assert "&lt;b&gt;nut" in ladder_html(figures)
-    assert "<b>" not in ladder_html(figures)
+    assert "&lt;b&gt;nut" in compress_html(figures)
+    assert "<b>" not in compress_html(figures)
 
 
 def test_a_budget_that_nothing_can_meet_gives_the_original_and_says_so(

@@ -137,12 +137,12 @@ def test_after_a_restart_frames_have_no_place_and_the_break_is_a_gap(trip, names
     assert (trip.placed, len(trip.found), trip.spans) == ([*range(10)], 20, [(109.5, None)])
 
 
-@pytest.mark.parametrize("first_trip_had", [[], ["image"], ["depth"], ["torn"]])
+@pytest.mark.parametrize("first_trip_had", [[], ["image"], ["depth"], ["corrupt"]])
 def test_a_second_trip_fills_no_gap_of_the_first(trip, first_trip_had):
     trip.fill(range(16))
     for path in trip.source.glob("*/[45].npy"):
-        if first_trip_had == ["torn"]:
-            path.write_bytes(b"torn")
+        if first_trip_had == ["corrupt"]:
+            path.write_bytes(b"corrupt")
         elif path.parent.name.rstrip("s") not in first_trip_had:
             path.unlink()
     trip.run().empty()
@@ -207,15 +207,15 @@ def test_two_cameras_in_one_folder_are_refused(trip, names):
 
 
 def test_files_that_wait_when_the_service_stops_are_counted(trip):
-    def stopping(offer, *more):
-        if offer.name == "0":
+    def stopping(frame, *more):
+        if frame.name == "0":
             trip.fill(range(1, 40), range(1, 40))
             trip.stop.set()
-        return detect(offer, *more)
+        return detect(frame, *more)
 
     trip.fill([0]).run(follow=True, inspect=stopping)
     assert len(trip.frames) == 40
-    assert set(trip.fates) == {"inspected", "waiting"}
+    assert set(trip.statuses) == {"inspected", "waiting"}
 
 
 def test_a_followed_folder_may_be_made_again(trip):
@@ -223,7 +223,7 @@ def test_a_followed_folder_may_be_made_again(trip):
 
     def counting(*job):
         outcome = detect(*job)
-        if outcome.fate == "inspected":
+        if outcome.status == "inspected":
             seen.release()
         return outcome
 

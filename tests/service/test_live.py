@@ -20,7 +20,7 @@ from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.sources.camera import CameraSource
 from dmcep.service.sources.latency import aligned
 from dmcep.service.sources.opening import open_source
-from dmcep.service.summary import account
+from dmcep.service.summary import summarise
 from dmcep.service.systemd import extending_start
 
 CAMERA = f"{Path(__file__).parents[2] / 'runtime/camera.py'}:Camera"
@@ -28,7 +28,7 @@ CAMERA = f"{Path(__file__).parents[2] / 'runtime/camera.py'}:Camera"
 
 def wait_for(run, condition):
     for _ in range(1200):
-        if condition(figures := account(run)):
+        if condition(figures := summarise(run)):
             return figures
         time.sleep(0.05)
     pytest.fail(f"It never came to that: {figures}")
@@ -70,12 +70,12 @@ def test_following_waits_for_files_and_partners_and_reports_a_stall(
 
 
 def outcomes(source):
-    for offer in filter(None, source):
+    for frame in filter(None, source):
         try:
-            image, depth = offer.load()
+            image, depth = frame.load()
             yield int(image[0]), int(depth[0])
         except MissedError as error:
-            yield error.fate
+            yield error.status
 
 
 @pytest.mark.parametrize("by", ["id", "time_s"])
@@ -118,7 +118,7 @@ def test_a_camera_that_fails_stops_the_run_with_its_frames_kept(inspect, tmp_pat
     )
     with pytest.raises(DmcepError, match="cable"):
         inspect(f"{file}:Camera")
-    assert account(tmp_path / "run")["frames"]["fates"] == {"unpaired": 1}
+    assert summarise(tmp_path / "run")["frames"]["fates"] == {"unpaired": 1}
 
 
 def pipeline(monkeypatch, frames):
@@ -141,10 +141,10 @@ def pipeline(monkeypatch, frames):
 
 def test_a_pipeline_that_times_out_invents_no_frames(monkeypatch):
     pipeline(monkeypatch, {"camera": [np.zeros(1), None, None]})
-    offers = filter(None, open_source("gst:camera", False, False, SourceSettings()))
-    assert next(offers).load()[0].size == 1
+    frames = filter(None, open_source("gst:camera", False, False, SourceSettings()))
+    assert next(frames).load()[0].size == 1
     with pytest.raises(DmcepError, match="stopped giving frames"):
-        next(offers)
+        next(frames)
 
 
 def test_one_dead_pipeline_stops_the_run(monkeypatch):

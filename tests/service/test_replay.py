@@ -19,7 +19,7 @@ from dmcep.service import recorder, store
 from dmcep.service.position.track import inspecting_sessions
 from dmcep.service.registration import shifted
 from dmcep.service.settings import RunSettings, SourceSettings
-from dmcep.service.summary import account
+from dmcep.service.summary import summarise
 from dmcep.workflows.running import run_service
 
 
@@ -27,13 +27,13 @@ def rewrite(path, change):
     cv2.imwrite(str(path), change(cv2.imread(str(path), cv2.IMREAD_UNCHANGED)))
 
 
-def fates(run):
+def statuses(run):
     rows = sqlite3.connect(run / store.FILE).execute("SELECT name, fate, detail FROM frames")
-    return {int(name): (fate, detail) for name, fate, detail in rows}
+    return {int(name): (status, detail) for name, status, detail in rows}
 
 
 def test_each_defect_is_listed_once_at_its_place(unbroken, line):
-    figures = account(unbroken)
+    figures = summarise(unbroken)
     truth = list(csv.DictReader((line / "truth.csv").read_text().splitlines()))
     inside = [x for x in truth if 11_999.6 < float(x["chainage_m"]) < 12_018.8]
     defects = [x for x in inside if x["class"] != "fastener"]
@@ -67,11 +67,11 @@ def test_kills_at_random_moments_change_no_finding(lean_bundle, line, unbroken, 
     while subprocess.run(
         [sys.executable, "-c", program, str(rng.randint(4, 9)), *arguments]
     ).returncode:
-        frames, cut_short = account(out)["frames"], cut_short + 1
+        frames, cut_short = summarise(out)["frames"], cut_short + 1
         assert frames["inspected"] + frames["fates"]["waiting"] == 24
         assert cut_short < 24
     assert cut_short > 1
-    assert account(out)["findings"] == account(unbroken)["findings"]
+    assert summarise(out)["findings"] == summarise(unbroken)["findings"]
 
 
 def test_a_frame_that_cannot_be_judged_is_never_clean_track(inspect, source, placed, tmp_path):
@@ -81,9 +81,9 @@ def test_a_frame_that_cannot_be_judged_is_never_clean_track(inspect, source, pla
     rewrite(source / "depth/000002.png", lambda depth: depth * (np.arange(640) < 200))
     shutil.copy(source / "images/000003.jpg", source / "images/000004.jpg")
     (source / "depth/000005.png").unlink()
-    (torn := source / "images/000006.jpg").write_bytes(torn.read_bytes()[:20_000])
+    (corrupt := source / "images/000006.jpg").write_bytes(corrupt.read_bytes()[:20_000])
     shutil.copy(source / "depth/000007.png", source / "depth/000008.png")
-    figures, found = inspect(source, placed), fates(tmp_path / "run")
+    figures, found = inspect(source, placed), statuses(tmp_path / "run")
     assert [found[n][1] for n in (0, 1, 2, 4)] == [
         "the camera is blind",
         "the camera is saturated",
@@ -130,7 +130,7 @@ def test_new_pictures_under_an_old_name_are_inspected_and_not_placed(inspect, so
 
 
 @pytest.mark.parametrize("suffix", [".raw", ".npy", ".tif"])
-def test_every_format_gives_the_same_findings_and_shows_a_torn_file(inspect, source, suffix):
+def test_every_format_gives_the_same_findings_and_shows_a_corrupt_file(inspect, source, suffix):
     expected = [(x["frame"], x["box"]) for x in inspect(source, out="png")["findings"]]
     for path in list(source.glob("*/*")):
         pixels, new = cv2.imread(str(path), cv2.IMREAD_UNCHANGED), path.with_suffix(suffix)
@@ -140,7 +140,7 @@ def test_every_format_gives_the_same_findings_and_shows_a_torn_file(inspect, sou
     settings = RunSettings(SourceSettings(raw_size=(640, 640)))
     assert [(x["frame"], x["box"]) for x in inspect(source, settings)["findings"]] == expected
     new.write_bytes(new.read_bytes()[:-5000])
-    assert inspect(source, settings, "torn")["frames"]["fates"]["unreadable"] == 1
+    assert inspect(source, settings, "corrupt")["frames"]["fates"]["unreadable"] == 1
 
 
 @pytest.mark.parametrize("offset", [(10, 0), (0, -10), (-7, 7)])
@@ -171,7 +171,7 @@ def test_a_backend_error_is_a_missed_frame_and_a_dead_backend_stops_the_run(
     monkeypatch.setattr(recorder, "_MOST_FAILURES", 3)
     with pytest.raises(DmcepError, match=r"in a row.*device lost"):
         inspect(line, out="dead")
-    assert account(tmp_path / "dead")["frames"]["missed"] == 24
+    assert summarise(tmp_path / "dead")["frames"]["missed"] == 24
 
 
 def test_reaching_the_cap_is_recorded(inspect, source, monkeypatch):
@@ -190,7 +190,7 @@ def test_reaching_the_cap_is_recorded(inspect, source, monkeypatch):
 
 def test_below_the_disk_floor_pictures_go_and_findings_stay(inspect, line, placed, unbroken):
     figures = inspect(line, replace(placed, disk_floor_mb=10**9))
-    assert figures["findings"] == [x | {"evidence": None} for x in account(unbroken)["findings"]]
+    assert figures["findings"] == [x | {"evidence": None} for x in summarise(unbroken)["findings"]]
     assert [alarm["kind"] for alarm in figures["alarms"]] == ["disk floor"]
 
 

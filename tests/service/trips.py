@@ -34,15 +34,15 @@ def picture(metre, stream="image", exposure=0):
     return pixels
 
 
-def detect(offer, previous, _):
+def detect(frame, previous, _):
     """Every metre has one defect, whose class is its number."""
     try:
-        image, depth = offer.load()
+        image, depth = frame.load()
     except MissedError as error:
-        return Outcome(offer.name, offer.time_s, error.fate, str(error))
+        return Outcome(frame.name, frame.time_s, error.status, str(error))
     assert image[0, 0] == depth[0, 0], "The streams of two frames were paired."
     return Outcome(
-        *(offer.name, offer.time_s, "inspected", "", offer.stamp()),
+        *(frame.name, frame.time_s, "inspected", "", frame.stamp()),
         signatures=(zlib.crc32(image), zlib.crc32(depth)),
         sightings=(Sighting(str(image[0, 0]), 1, (0.4, 0.4, 0.6, 0.6), "kept"),),
         health={"previous": previous and previous.name},
@@ -118,8 +118,10 @@ class Trip:
             track = read_track(db, self.out, None)
             seen = {row[0]: int(row[1]) for row in db.execute("SELECT frame, name FROM sightings")}
         self.frames, self.alarms = track.frames, " ".join(x["message"] for x in track.alarms)
-        self.fates = [row["fate"] for row in self.frames]
-        self.gaps = track.gaps([None if fate == "inspected" else fate for fate in self.fates])
+        self.statuses = [row["fate"] for row in self.frames]
+        self.gaps = track.gaps(
+            [None if status == "inspected" else status for status in self.statuses]
+        )
         self.spans = [(gap["from_m"], gap["to_m"]) for gap in self.gaps]
         places = zip(
             self.frames, (track.places.chainage_m - START_M).round(2).tolist(), strict=True

@@ -69,7 +69,7 @@ def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_
     )
 
 
-def test_recovery_is_parallel(thin, dataset, tmp_path):
+def test_fine_tuning_is_parallel(thin, dataset, tmp_path):
     save_checkpoint(thin, tmp_path / "lean.safetensors")
     (tmp_path / "r.yaml").write_text(
         "{rounds: 1, cut: 0.1, recoverable: 0, relu: 0, free_channels: false, budget: {int8: 100},"

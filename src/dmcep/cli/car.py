@@ -32,7 +32,7 @@ def run(
     from dmcep.core.machine import keep_freed_memory
     from dmcep.service.report import alarm_lines, summary_lines
     from dmcep.service.settings import load_run_settings
-    from dmcep.service.summary import account
+    from dmcep.service.summary import summarise
     from dmcep.workflows.running import run_service
 
     if len(source) > 1:
@@ -49,7 +49,7 @@ def run(
     finally:
         for ending, handler in zip(endings, before, strict=True):
             signal.signal(ending, handler)
-    figures = account(out, with_findings=False)
+    figures = summarise(out, with_findings=False)
     print(*summary_lines(figures), *alarm_lines(figures), f"Next: dmcep report {out}", sep="\n")
     if figures["frames"]["missed"] and not figures["frames"]["inspected"] and not stop.is_set():
         raise DmcepError(f"No frame of {source[0]} could be inspected. The alarms above say why.")
@@ -64,12 +64,12 @@ def report(
     """Write RUN/report.html: the findings, and the track that was not inspected."""
     from dmcep.service import report as writing
     from dmcep.service.settings import load_run_settings
-    from dmcep.service.summary import account
+    from dmcep.service.summary import summarise
 
     check_target(json)
     check_target(csv, ".csv")
     check_target(page := run / "report.html", ".html")
-    figures = account(run, load_run_settings(config).position if config else None)
+    figures = summarise(run, load_run_settings(config).position if config else None)
     if csv:
         write_atomic(csv, writing.findings_csv(figures, run))
     save_json(json, figures)
@@ -82,11 +82,11 @@ def report(
 def status(run: RunFolder, json: Json = None) -> None:
     """Show a run's rate, gaps and alarms, also while it goes on."""
     from dmcep.service.report import alarm_lines, gap_table, summary_lines
-    from dmcep.service.summary import account
+    from dmcep.service.summary import summarise
     from dmcep.workflows.running import is_running
 
     check_target(json)
-    figures = account(run, with_findings=False)
+    figures = summarise(run, with_findings=False)
     figures["running"] = is_running(run)
     ended = figures["sessions"] and figures["sessions"][-1]["ended_s"]
     print("Running." if figures["running"] else "Ended." if ended else "Cut off.")

@@ -30,7 +30,7 @@ def bench(
     backend: BackendName = None,
     threads: Threads = None,
 ) -> None:
-    """Time models in turns, by stage, beside their accuracy."""
+    """Time models interleaved, stage by stage, and measure their accuracy."""
     from dmcep.data.dataset import open_dataset
     from dmcep.reports.bench_page import bench_html
     from dmcep.reports.tables import bench_summary, bench_table

@@ -211,13 +211,13 @@ def _show_compressed(
 ) -> None:
     from dmcep.reports import tables
 
-    ladder = compressed.to_json()
-    result = ladder["result"]
+    search = compressed.to_json()
+    result = search["result"]
     print_table(tables.class_table(result["classes"], f"Change by class on {result['split']}"))
-    print_table(tables.degraded_table(ladder))
-    print_table(tables.step_table(ladder))
+    print_table(tables.degraded_table(search))
+    print_table(tables.step_table(search))
     where = f"Bundle: {out / 'bundle'}", *notes, f"Report: {out / 'report.html'}"
-    print(*tables.ladder_summary(ladder), *where, sep="\n")
-    save_json(json, ladder)
+    print(*tables.compress_summary(search), *where, sep="\n")
+    save_json(json, search)
     if result["breach"]:
         raise Exit(1)

@@ -29,7 +29,7 @@ from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.device import pick_device
 from dmcep.model.imported import ImportedModel, Model
 from dmcep.model.network import Dmcep
-from dmcep.reports.compress_page import ladder_html
+from dmcep.reports.compress_page import compress_html
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of
 from dmcep.runtime.profile import read_profile
@@ -98,7 +98,7 @@ def compress(
     result = CompressResult(
         target, recipe.budget, hardware, dataset.synthetic, rows, summary, profiles
     )
-    write_atomic(out / "report.html", ladder_html(result.to_json(pictures=True)).encode())
+    write_atomic(out / "report.html", compress_html(result.to_json(pictures=True)).encode())
     write_json(out / "ladder.json", result.to_json())
     return result
 

@@ -1,4 +1,4 @@
-"""Training views. One transform moves image, depth and boxes; light changes the image alone."""
+"""Augmented samples. One transform moves image, depth and boxes; light changes the image alone."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ Window = tuple[int, int, int, int]
 @dataclass(frozen=True)
 class Augmentation:
     mosaic: float = 1.0
-    """The share of views that are made of four frames."""
+    """The share of samples that are made of four frames."""
     affine: float = 0.7
     """The share of tiles that are scaled and turned. The rest stay as sharp as frames in use."""
     scale: float = 0.2
@@ -32,13 +32,13 @@ class Augmentation:
     light: float = 0.3
     """The strength of changes in gain, gamma and noise."""
     degraded: float = 0.0
-    """The share of views with glare, darkness, depth holes or misregistration."""
+    """The share of samples with glare, darkness, depth holes or misregistration."""
     stream_dropout: float = 0.0
     """The share of samples with one of two streams blanked, so that each learns to work alone."""
     weather: float = 0.0
-    """The share of views with rain, snow or fog."""
+    """The share of samples with rain, snow or fog."""
     shear: float = 0.1
-    """For B-scans, whose views are only sheared, mirrored (`flip_across`) and degraded."""
+    """For B-scans, whose samples are only sheared, mirrored (`flip_across`) and degraded."""
     rare_repeats: int = 1
     """How often an epoch shows a frame with a class that is under half as common as another."""
 

@@ -49,21 +49,21 @@ def selftest_frames(spec: InputSpec, val: FrameSet | None) -> list[Frame]:
 
 def write_bundle(
     out: Path,
-    trials: Sequence[ExportedModel],
+    exports: Sequence[ExportedModel],
     gflops: float,
     provenance: dict[str, str],
     measure: Literal["all", "fastest", "none"],
 ) -> None:
     """Write the graphs, each measured on those backends. A target's first is its preferred one."""
-    first = trials[0]
+    first = exports[0]
     files = {SELFTEST: pack_frames(first.selftest)}
     entries: dict[str, GraphEntry] = {}
-    for trial in trials:
-        backends = tuple(trial.backends) if measure == "all" else ()
-        entry = trial.entry((trial.fastest,) if measure == "fastest" else backends)
-        target = trial.graph.target
+    for exported in exports:
+        backends = tuple(exported.backends) if measure == "all" else ()
+        entry = exported.entry((exported.fastest,) if measure == "fastest" else backends)
+        target = exported.graph.target
         key = f"{target}-{entry.variant}" if target in entries else target
-        entries[key], files[graph_file(key)] = entry, trial.graph.content
+        entries[key], files[graph_file(key)] = entry, exported.graph.content
     provenance = {"dmcep": version("dmcep"), "cpu": cpu_description(), **provenance}
     hashes = {name: sha256(content) for name, content in files.items()}
     normal = learn_normal(first.val, first.validation) if first.val and measure != "none" else None

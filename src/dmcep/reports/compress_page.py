@@ -8,16 +8,16 @@ from dmcep.reports.page import render
 from dmcep.reports.plots import Contender
 
 
-def ladder_html(ladder: dict[str, Any]) -> str:
-    result, chart = ladder["result"], ladder_chart(ladder)
+def compress_html(search: dict[str, Any]) -> str:
+    result, chart = search["result"], step_chart(search)
     curves = plots.pr_curves({name: result[name] for name in ("original", "compressed")})
-    values = {"ladder": ladder, "result": result, "chart": chart, "curves": curves}
+    values = {"search": search, "result": result, "chart": chart, "curves": curves}
     return render("compress.html", tables=tables, **values)
 
 
-def ladder_chart(ladder: dict[str, Any]) -> Chart:
+def step_chart(search: dict[str, Any]) -> Chart:
     """Each step was timed interleaved with the original, so its place comes from that ratio."""
-    steps, estimated = ladder["steps"], ladder["result"]["estimated"]
+    steps, estimated = search["steps"], search["result"]["estimated"]
     contenders = [
         Contender(
             f"{step['step']} {step['speedup']:.1f}x" if number else "original",
@@ -30,8 +30,8 @@ def ladder_chart(ladder: dict[str, Any]) -> Chart:
         if not step["breach"] or not step["awaits_fine_tuning"]
     ]
     return plots.trade_chart(
-        f"Steps, on {'synthetic ' * ladder['synthetic']}val frames",
-        {"cost model" if estimated else ladder["hardware"]: contenders},
-        ladder["budget"]["max_drop"],
+        f"Steps, on {'synthetic ' * search['synthetic']}val frames",
+        {"cost model" if estimated else search["hardware"]: contenders},
+        search["budget"]["max_drop"],
         f"{'estimated ' * estimated}frames per second, network alone",
     )

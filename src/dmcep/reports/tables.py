@@ -33,7 +33,7 @@ def evaluation_table(figures: dict[str, Any], title: str) -> Table:
     return Table(title, ("class", "objects", "P", "R", "F1", "mAP50", "mAP50-95"), rows)
 
 
-def step_table(ladder: dict[str, Any]) -> Table:
+def step_table(search: dict[str, Any]) -> Table:
     rows = [
         (
             f"{step['step']}: {step['detail']}",
@@ -45,7 +45,7 @@ def step_table(ladder: dict[str, Any]) -> Table:
             f"{step['gflops']:.2f}",
             step["backend"] if step["kept"] else f"undone: {step['reason']}",
         )
-        for step in ladder["steps"]
+        for step in search["steps"]
     ]
     header = ("step", "mAP50", "mAP50-95", "ms", "speed", "MB", "GFLOP", "backend, or why undone")
     return Table("Compression steps, on val", header, rows, text_columns=(0, 7))
@@ -61,7 +61,7 @@ def class_table(classes: dict[str, Any], title: str) -> Table:
     return Table(f"{title}, in points, with 95% intervals", header, rows, (0, 4))
 
 
-def degraded_table(ladder: dict[str, Any]) -> Table:
+def degraded_table(search: dict[str, Any]) -> Table:
     rows = [
         (
             name.replace("_", " "),
@@ -69,16 +69,16 @@ def degraded_table(ladder: dict[str, Any]) -> Table:
             percent(x["compressed"]),
             change(x["drop"]),
         )
-        for name, x in ladder["result"]["degraded"].items()
+        for name, x in search["result"]["degraded"].items()
     ]
     header = ("condition", "original", "compressed", "change")
     return Table("mAP50-95 on degraded frames", header, rows)
 
 
-def ladder_summary(ladder: dict[str, Any]) -> list[str]:
-    result, budget = ladder["result"], ladder["budget"]["max_drop"]
+def compress_summary(search: dict[str, Any]) -> list[str]:
+    result, budget = search["result"], search["budget"]["max_drop"]
     speed = f"{result['speedup']:.1f}x as fast as FP32: {result['latency_ms']:.2f} ms"
-    where = f"{result['precision'].upper()} on {result['backend']} ({ladder['hardware']})"
+    where = f"{result['precision'].upper()} on {result['backend']} ({search['hardware']})"
     unseen = (
         ""
         if result["split"] == "test"
@@ -91,12 +91,12 @@ def ladder_summary(ladder: dict[str, Any]) -> list[str]:
         else f"{speed} for the network alone, in {where}.",
         f"mAP50-95 {percent(result['original']['map50_95'])} to "
         f"{percent(result['compressed']['map50_95'])}, a change of {change(result['drop'], 2)} "
-        f"points, on {result['compressed']['images']} {'synthetic ' * ladder['synthetic']}"
+        f"points, on {result['compressed']['images']} {'synthetic ' * search['synthetic']}"
         f"{result['split']} frames{unseen}.",
         f"Of the original's {result['confident']} confident detections, "
         f"{result['confident_lost']} are lost.",
     ]
-    if sum(step["kept"] for step in ladder["steps"]) == 1:
+    if sum(step["kept"] for step in search["steps"]) == 1:
         lines.append("No step fitted the budget, so the bundle is the original, only folded.")
     if absent := [name for name, each in result["classes"].items() if not each["objects"]]:
         lines.append(f"Not judged, with no objects in {result['split']}: {', '.join(absent)}.")

@@ -1,4 +1,4 @@
-"""A frame on its way through the service: offered by a source, then given its fate."""
+"""A frame on its way through the service: delivered by a source, then given its status."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 from dmcep.runtime.pipeline import Pair
 from dmcep.vision.spec import Stream
 
-Fate = Literal["inspected", "unjudged", "dropped", "unpaired", "unreadable", "failed", "waiting"]
+Status = Literal["inspected", "unjudged", "dropped", "unpaired", "unreadable", "failed", "waiting"]
 Stamps = tuple[str, str]
 GONE = "gone"
 
@@ -17,9 +17,9 @@ GONE = "gone"
 class MissedError(Exception):
     """A frame that cannot be inspected."""
 
-    def __init__(self, fate: Fate, detail: str) -> None:
+    def __init__(self, status: Status, detail: str) -> None:
         super().__init__(detail)
-        self.fate = fate
+        self.status = status
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Shot:
 
 
 @dataclass(frozen=True)
-class Offer:
+class SourceFrame:
     name: str
     time_s: float | None
     load: Callable[[], Pair]
@@ -53,14 +53,14 @@ class Offer:
 
 class Source(Protocol):
     live: bool
-    """Whether each frame is offered only once. Files are offered again, at each start."""
+    """Whether each frame is delivered only once. Files are delivered again at each start."""
 
-    def listed(self) -> Iterator[Offer]:
+    def listed(self) -> Iterator[SourceFrame]:
         """The frames that are there now, in the order in which they were taken."""
         ...
 
-    def __iter__(self) -> Iterator[Offer | None]:
-        """None, a few times a second, while there is nothing to offer."""
+    def __iter__(self) -> Iterator[SourceFrame | None]:
+        """None, a few times a second, while no frame is ready."""
         ...
 
 
@@ -80,7 +80,7 @@ class Sighting:
 class Outcome:
     name: str
     time_s: float | None
-    fate: Fate
+    status: Status
     detail: str = ""
     stamp: str = ""
     """Empty unless the detector has seen the frame."""

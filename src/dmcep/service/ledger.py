@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from dmcep.core.errors import StreamError
-from dmcep.service.frames import GONE, MissedError, Offer, Outcome, Stamps
+from dmcep.service.frames import GONE, MissedError, Outcome, SourceFrame, Stamps
 from dmcep.service.legs import NEAR, Identity, Legs
 from dmcep.service.naming import Name, parse_name
 from dmcep.service.store import Store, valid_text
@@ -31,46 +31,46 @@ class Entry:
 
 class Ledger:
     def __init__(self, store: Store, live: bool) -> None:
-        """A `live` source never offers a frame twice."""
+        """A `live` source never delivers a frame twice."""
         self.store, self.live, self.legs = store, live, Legs(store.db, live)
-        self._same_judge = store.sessions_like_this()
+        self._equivalent_sessions = store.sessions_like_this()
         self._unproven: deque[tuple[int, Name, sqlite3.Row | None]] = deque(maxlen=1000)
         """The latest arrivals that were taken for late or mended, each with its former record."""
 
-    def admit(self, offer: Offer) -> Entry:
+    def admit(self, frame: SourceFrame) -> Entry:
         """Find the frame's record, or open one as `waiting`."""
-        name, stamps = parse_name(offer.name), offer.stamps()
+        name, stamps = parse_name(frame.name), frame.stamps()
         query = "SELECT * FROM frames WHERE name IN (?, ?) ORDER BY id DESC LIMIT ?"
-        names = offer.name, offer.depth_name or offer.name
+        names = frame.name, frame.depth_name or frame.name
         rows = [] if self.live else self.store.db.execute(query, (*names, _NAMESAKES)).fetchall()
         for row in rows:
             if True in (agreement := _agreement(row, stamps)) and False not in agreement:
                 self._unproven.clear()
                 return self._again(row, stamps)
-        if rows and self._is_same(rows[0], offer, name, stamps):
+        if rows and self._is_same(rows[0], frame, name, stamps):
             if True not in _agreement(rows[0], stamps) and rows[0]["fate"] not in _SEEN:
                 self._unproven.append((rows[0]["id"], name, rows[0]))
             return self._again(rows[0], stamps)
-        identity, late = self.legs.add(name, self.store.session, offer.arrived_s)
-        row_id = self._insert(offer.name, offer.time_s, stamps, identity, "waiting")
+        identity, late = self.legs.add(name, self.store.session, frame.arrived_s)
+        row_id = self._insert(frame.name, frame.time_s, stamps, identity, "waiting")
         if late:
             self._unproven.append((row_id, name, None))
         else:
             self._take_along(name, identity)
-        return Entry(row_id, offer.name, identity, True)
+        return Entry(row_id, frame.name, identity, True)
 
     def record(self, entry: Entry, outcome: Outcome, small: bytes | None = None) -> None:
         """A miss never undoes what the detector has seen. `small` is the image's thumbnail."""
         write, row, session = self.store.write, entry.row, self.store.session
-        if outcome.fate not in _SEEN:
+        if outcome.status not in _SEEN:
             write(
                 "UPDATE frames SET fate = ?, detail = ?, session = ? "
                 "WHERE id = ? AND fate NOT IN (?, ?)",
-                (outcome.fate, valid_text(outcome.detail), session, row, *_SEEN),
+                (outcome.status, valid_text(outcome.detail), session, row, *_SEEN),
             )
             return
         frozen = self._frozen(entry, outcome)
-        overruled = frozen and outcome.fate == "inspected"
+        overruled = frozen and outcome.status == "inspected"
         write(
             "UPDATE frames SET fate = ?, detail = ?, session = ?, image_crc = ?, "
             "stamp = coalesce(nullif(?, ?), stamp), depth_crc = ?, offset_x = ?, offset_y = ?, "
@@ -79,7 +79,7 @@ class Ledger:
                 *(
                     ("unjudged", frozen)
                     if overruled
-                    else (outcome.fate, valid_text(outcome.detail))
+                    else (outcome.status, valid_text(outcome.detail))
                 ),
                 *(session, outcome.signatures[0], outcome.stamp, GONE, outcome.signatures[1]),
                 *(*(outcome.offset_px or (None, None)), outcome.width_px, outcome.length_m),
@@ -103,41 +103,43 @@ class Ledger:
         )
         write("INSERT INTO blind VALUES (?, ?, ?)", *((row, *x) for x in outcome.blind))
 
-    def _is_same(self, row: sqlite3.Row, offer: Offer, name: Name, stamps: Stamps) -> bool:
+    def _is_same(self, row: sqlite3.Row, frame: SourceFrame, name: Name, stamps: Stamps) -> bool:
         """Whether files that are not simply those of `row` are its frame all the same."""
         image, depth = _agreement(row, stamps)
         if not any(stamps):
             return True
-        if ahead := self.legs.goes_on(name, self.store.session, offer.arrived_s):
+        if ahead := self.legs.goes_on(name, self.store.session, frame.arrived_s):
             # Any news of frame 0 looks like a wrap while the counter stands at 7, 15 or 31.
             late_partner = row["fate"] == "unpaired" and (image, depth) == (None, None)
             wraps = ahead.leg == row["leg"] and name.counter in (0, 1)
-            return wraps and (late_partner or _saved_again(row, offer))
+            return wraps and (late_partner or _saved_again(row, frame))
         if image is not False:
             return True
         if row["fate"] in _SEEN:
-            return _saved_again(row, offer)
+            return _saved_again(row, frame)
         unfinished = row["fate"] == "waiting" and row["session"] == self.store.session
         return bool(depth) or unfinished or row["fate"] == "unreadable"
 
     def _again(self, row: sqlite3.Row, stamps: Stamps) -> Entry:
-        fate, held = row["fate"], (row["stamp"], row["depth_stamp"])
-        if fate == "unjudged" and False in _agreement(row, stamps):
-            fate = "waiting"
+        status, held = row["fate"], (row["stamp"], row["depth_stamp"])
+        if status == "unjudged" and False in _agreement(row, stamps):
+            status = "waiting"
         merged = tuple(new or old for new, old in zip(stamps, held, strict=True))
         if merged != held:
             query = "UPDATE frames SET stamp = ?, depth_stamp = ?, fate = ? WHERE id = ?"
-            self.store.write(query, (*merged, fate, row["id"]))
-        settled = fate == "inspected" or (fate == "unjudged" and row["session"] in self._same_judge)
+            self.store.write(query, (*merged, status, row["id"]))
+        settled = status == "inspected" or (
+            status == "unjudged" and row["session"] in self._equivalent_sessions
+        )
         return Entry(row["id"], row["name"], Identity(row["leg"], row["sequence"]), not settled)
 
     def _insert(
-        self, name: str, time_s: float | None, stamps: Stamps, identity: Identity, fate: str
+        self, name: str, time_s: float | None, stamps: Stamps, identity: Identity, status: str
     ) -> int:
         self.store.write(
             "INSERT INTO frames (name, time_s, stamp, depth_stamp, leg, sequence, fate, session) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (name, time_s, *stamps, *identity, fate, self.store.session),
+            (name, time_s, *stamps, *identity, status, self.store.session),
         )
         return int(self.store.db.execute("SELECT max(id) FROM frames").fetchone()[0])
 
@@ -181,9 +183,9 @@ class Ledger:
         return None
 
 
-def _saved_again(row: sqlite3.Row, offer: Offer) -> bool:
+def _saved_again(row: sqlite3.Row, frame: SourceFrame) -> bool:
     with suppress(MissedError, StreamError):
-        return bool(row["thumbnail"]) and is_copy(row["thumbnail"], thumbnail(offer.image()))
+        return bool(row["thumbnail"]) and is_copy(row["thumbnail"], thumbnail(frame.image()))
     return False
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import MOST_WORKERS, core_count
 from dmcep.runtime.pipeline import Pair
-from dmcep.service.frames import Offer, Outcome, Source
+from dmcep.service.frames import Outcome, Source, SourceFrame
 from dmcep.service.inspection import Inspector
 from dmcep.service.ledger import Entry
 from dmcep.service.recorder import Recorder
@@ -19,10 +19,10 @@ _REGISTER_FIRST, _REGISTER_EVERY = 5, 100
 
 
 def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threading.Event) -> None:
-    """Inspect until the source ends or `stop` is set. Frames are recorded in the order offered."""
+    """Inspect until the source ends or `stop` is set. Frames are recorded in order of arrival."""
     workers, count, error, ended = min(core_count(), MOST_WORKERS), 0, None, False
     ledger = recorder.ledger
-    last: tuple[Entry, Offer] | None = None
+    last: tuple[Entry, SourceFrame] | None = None
     pending: deque[tuple[Entry, Future[tuple[Outcome, bytes | None]]]] = deque()
 
     def record_next() -> None:
@@ -30,30 +30,30 @@ def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threadin
         recorder.record(entry, *future.result())
 
     def admit_waiting() -> None:
-        for offer in source.listed():
-            ledger.admit(offer)
+        for frame in source.listed():
+            ledger.admit(frame)
             recorder.commit_if_due()
 
     notify_systemd("READY=1")
     with ThreadPoolExecutor(workers) as pool:
         try:
             admit_waiting()
-            for offer in source:
-                if offer:
-                    # A file that is offered twice is judged by what became of it the first time.
-                    while not source.live and any(x.name == offer.name for x, _ in pending):
+            for frame in source:
+                if frame:
+                    # If a file comes twice, its first status decides whether it is inspected.
+                    while not source.live and any(x.name == frame.name for x, _ in pending):
                         record_next()
-                    if (entry := ledger.admit(offer)).due:
+                    if (entry := ledger.admit(frame)).due:
                         joined = last and ledger.legs.adjacent(last[0].identity, entry.identity)
                         previous = last[1] if last and joined else None
                         check_register = count < _REGISTER_FIRST or count % _REGISTER_EVERY == 0
-                        job = pool.submit(_inspected, inspect, offer, previous, check_register)
+                        job = pool.submit(_inspected, inspect, frame, previous, check_register)
                         pending.append((entry, job))
                         count += 1
-                    last = entry, offer
+                    last = entry, frame
                 while pending and (pending[0][1].done() or len(pending) > 2 * workers):
                     record_next()
-                recorder.tick(idle=offer is None and not pending)
+                recorder.tick(idle=frame is None and not pending)
                 if stop.is_set():
                     break
             else:
@@ -71,14 +71,14 @@ def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threadin
 
 
 def _inspected(
-    inspect: Inspector, offer: Offer, previous: Offer | None, check_register: bool
+    inspect: Inspector, frame: SourceFrame, previous: SourceFrame | None, check_register: bool
 ) -> tuple[Outcome, bytes | None]:
     """The frame's outcome, and the thumbnail of the image if the detector saw it."""
     loaded: list[Pair] = []
 
     def load() -> Pair:
-        loaded.append(offer.load())
+        loaded.append(frame.load())
         return loaded[-1]
 
-    outcome = inspect(replace(offer, load=load), previous, check_register)
+    outcome = inspect(replace(frame, load=load), previous, check_register)
     return outcome, thumbnail(loaded[0][0]) if outcome.stamp else None

@@ -42,7 +42,7 @@ class Recorder:
         self._last_frame, self._stalled = time.monotonic(), False
         if any(not x.evidence and x.name not in self.settings.sound for x in outcome.sightings):
             self._alarm("disk floor", "The disk is nearly full, so findings lack their pictures.")
-        if outcome.stamp or outcome.fate == "failed":
+        if outcome.stamp or outcome.status == "failed":
             self._failures = 0 if outcome.stamp else self._failures + 1
             self._failure = outcome.detail
 

@@ -1,4 +1,4 @@
-"""A run's account for the crew: one HTML page, and a CSV of the findings."""
+"""A run's summary for the crew: one HTML page, and a CSV of the findings."""
 
 import base64
 import csv
@@ -18,19 +18,21 @@ _MOST_GAPS, _STRIP_BINS = 200, 200
 _COLUMNS = "chainage_m,class,score,frame,sightings,x1,y1,x2,y2,evidence"
 
 
-def summary_lines(account: dict[str, Any]) -> list[str]:
-    frames, gaps = account["frames"], account["gaps"]
-    fates = ", ".join(f"{n} {fate}" for fate, n in frames["fates"].items() if fate != "inspected")
-    sound = "".join(f" Counted as sound: {n} {x}." for x, n in account.get("sound", {}).items())
+def summary_lines(summary: dict[str, Any]) -> list[str]:
+    frames, gaps = summary["frames"], summary["gaps"]
+    statuses = ", ".join(
+        f"{n} {status}" for status, n in frames["fates"].items() if status != "inspected"
+    )
+    sound = "".join(f" Counted as sound: {n} {x}." for x, n in summary.get("sound", {}).items())
     bare_m = sum(gap["length_m"] or 0 for gap in gaps)
-    placed = account["position"]["from_m"] is not None
+    placed = summary["position"]["from_m"] is not None
     return [
         f"Frames: {frames['inspected']} inspected, {frames['missed']} missed"
-        + (f" ({fates})." if fates else "."),
+        + (f" ({statuses})." if statuses else "."),
         f"Gaps: {len(gaps)}" + (f", leaving {bare_m:.1f} m not inspected." if placed else "."),
-        *([f"Findings: {len(account['findings'])}.{sound}"] if "findings" in account else []),
-        *([_fasteners_line(account["fasteners"])] if account.get("fasteners") else []),
-        *(f"Check off ({each['check']}): {each['message']}" for each in account["checks_off"]),
+        *([f"Findings: {len(summary['findings'])}.{sound}"] if "findings" in summary else []),
+        *([_fasteners_line(summary["fasteners"])] if summary.get("fasteners") else []),
+        *(f"Check off ({each['check']}): {each['message']}" for each in summary["checks_off"]),
     ]
 
 
@@ -46,22 +48,22 @@ def _fasteners_line(counts: dict[str, int]) -> str:
     return (line + rest).format(**counts)
 
 
-def alarm_lines(account: dict[str, Any]) -> list[str]:
-    return [f"Alarm ({each['kind']}): {each['message']}" for each in account["alarms"]]
+def alarm_lines(summary: dict[str, Any]) -> list[str]:
+    return [f"Alarm ({each['kind']}): {each['message']}" for each in summary["alarms"]]
 
 
-def run_html(run: Path, account: dict[str, Any]) -> str:
-    sessions = (x for x in account["sessions"] if x["id"] in account["inspected_with"])
+def run_html(run: Path, summary: dict[str, Any]) -> str:
+    sessions = (x for x in summary["sessions"] if x["id"] in summary["inspected_with"])
     models = {(x["bundle"][:12], x["backend"], x["device"]) for x in sessions}
-    cards, embedded = _cards(run, account)
+    cards, embedded = _cards(run, summary)
     return render(
         "run.html",
         name=run.resolve().name,
-        summary=[*summary_lines(account), account["position"]["method"]],
-        alarms=alarm_lines(account),
-        chart=_strip_chart(account),
-        gaps=gap_table(account["gaps"], _MOST_GAPS),
-        unrecognised=account["unrecognised"],
+        summary=[*summary_lines(summary), summary["position"]["method"]],
+        alarms=alarm_lines(summary),
+        chart=_strip_chart(summary),
+        gaps=gap_table(summary["gaps"], _MOST_GAPS),
+        unrecognised=summary["unrecognised"],
         cards=cards,
         embedded=embedded,
         folder=FOLDER,
@@ -86,22 +88,22 @@ def gap_table(gaps: list[dict[str, Any]], most: int) -> Table:
     return Table(title, ("frames", "from, m", "to, m", "length, m", "why"), rows, (0, 4))
 
 
-def findings_csv(account: dict[str, Any], run: Path) -> bytes:
+def findings_csv(summary: dict[str, Any], run: Path) -> bytes:
     """The findings, and then the unrecognised fasteners. `evidence` is relative to `run`."""
     file = io.StringIO()
     writer = csv.writer(file)
-    notes = [key for key in ("zone", "side") if any(key in x for x in account["findings"])]
+    notes = [key for key in ("zone", "side") if any(key in x for x in summary["findings"])]
     writer.writerow([*_COLUMNS.split(","), *notes])
-    for x in _listed(account):
+    for x in _listed(summary):
         picture = next((path.as_posix() for path in picture_files(run, x["evidence"])), None)
         row = x["chainage_m"], _inert(x["name"]), x["score"], _inert(x["frame"]), x["sightings"]
         writer.writerow((*row, *x["box"], picture, *(x.get(key) for key in notes)))
     return file.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8.
 
 
-def _listed(account: dict[str, Any]) -> list[dict[str, Any]]:
-    hidden = (each | {"name": UNRECOGNISED, "score": None} for each in account["unrecognised"])
-    return [*account["findings"], *hidden]
+def _listed(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    hidden = (each | {"name": UNRECOGNISED, "score": None} for each in summary["unrecognised"])
+    return [*summary["findings"], *hidden]
 
 
 def _inert(text: str) -> str:
@@ -109,9 +111,9 @@ def _inert(text: str) -> str:
     return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def _strip_chart(account: dict[str, Any]) -> Chart:
+def _strip_chart(summary: dict[str, Any]) -> Chart:
     """A row for each class, over the gaps in red. Marks that would overlap are drawn as one."""
-    position, found, gaps = account["position"], _listed(account), account["gaps"]
+    position, found, gaps = summary["position"], _listed(summary), summary["gaps"]
     placed = position["from_m"] is not None
     if placed:
         axis = Axis("chainage, m", position["from_m"], position["to_m"])
@@ -136,9 +138,9 @@ def _strip_chart(account: dict[str, Any]) -> Chart:
     return chart
 
 
-def _cards(run: Path, account: dict[str, Any]) -> tuple[list[tuple[str, str, list[str]]], int]:
+def _cards(run: Path, summary: dict[str, Any]) -> tuple[list[tuple[str, str, list[str]]], int]:
     """Each one's class, caption and pictures, and how many of them carry their pictures."""
-    found, listed = account["findings"], _listed(account)
+    found, listed = summary["findings"], _listed(summary)
     confident = sorted(range(len(found)), key=lambda index: -found[index]["score"])
     # A crew must look at those in inspected frames: no gap covers them.
     hidden = sorted(range(len(found), len(listed)), key=lambda i: not listed[i]["frame_inspected"])

@@ -1,4 +1,4 @@
-"""The account of a run: every frame's fate, the gaps, the findings and the alarms."""
+"""The summary of a run: every frame's status, the gaps, the findings and the alarms."""
 
 import json
 import math
@@ -34,7 +34,7 @@ _REMEDIES = dict.fromkeys((*LEARNED_CAUSES, ZOOMED), _UNUSUAL) | {
 }
 
 
-def account(
+def summarise(
     run: Path, position: PositionSettings | None = None, with_findings: bool = True
 ) -> dict[str, Any]:
     """`position` takes the place of the one that the run was started with."""
@@ -88,7 +88,7 @@ def account(
 
 
 def overruled_frames(run: Path) -> dict[int, str]:
-    """The frames stored as inspected that the account calls unjudged: their ids, and the cause."""
+    """The frames stored as inspected that the summary calls unjudged: their ids, and the cause."""
     with reading(run) as db:
         track = read_track(db, run, None)
         causes = pool_frames(db, track, read_models(db, run)).causes

@@ -47,10 +47,10 @@ def export_bundle(
         model.int8 |= dict.fromkeys(missing, calibrate(single, frames))
     traced = {"cpu": single, "tensorrt": single if batch == 1 else trace(model, batch)}
     selftest = selftest_frames(spec.input, val)
-    trials = []
+    exports = []
     for target in TARGETS:
         ranges = model.int8.get(target)
         chosen = precision or ("int8" if ranges else "fp16" if model.int8 else "fp32")
         graphs = variants(traced[target], target, chosen, ranges)
-        trials += [ExportedModel(graph, spec, selftest, val) for graph in graphs]
-    write_bundle(out, trials, gflops(model), provenance, measure="all" if val else "none")
+        exports += [ExportedModel(graph, spec, selftest, val) for graph in graphs]
+    write_bundle(out, exports, gflops(model), provenance, measure="all" if val else "none")

@@ -76,13 +76,13 @@ def import_detector(
     if model.spec.input != probe.spec.input:
         val = FrameSet(dataset, "val", model.spec.input) if dataset else None
         frames = selftest_frames(model.spec.input, val)
-    trials = [
+    exports = [
         ExportedModel(lower(model.graph, x, "fp32", None), model.spec, frames, val) for x in TARGETS
     ]
-    write_bundle(out, trials, gflops(model), provenance, measure="all" if val else "none")
+    write_bundle(out, exports, gflops(model), provenance, measure="all" if val else "none")
     if not dataset:
         return Imported(spec)
-    evaluation = trials[0].validation
+    evaluation = exports[0].validation
     return Imported(
         spec, evaluation, check_preprocessing(wrap, spec, dataset, evaluation.overall.map50)
     )

@@ -77,7 +77,7 @@ def smcfa_units(model: Dmcep) -> list[str]:
 
 
 class BranchPruner:
-    """Keeps the calibration frames' fused features, so a trial runs only what follows them."""
+    """Keeps the calibration frames' fused features, so a candidate runs only later layers."""
 
     @torch.no_grad()
     def __init__(self, model: Dmcep, frames: Sequence[Frame]) -> None:

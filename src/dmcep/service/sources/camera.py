@@ -14,7 +14,7 @@ import numpy as np
 
 from dmcep.core.errors import DmcepError
 from dmcep.runtime.pipeline import Pair
-from dmcep.service.frames import MissedError, Offer, Shot
+from dmcep.service.frames import MissedError, Shot, SourceFrame
 from dmcep.service.settings import SourceSettings
 from dmcep.service.sources.latency import aligned
 from dmcep.service.sources.pairing import Pairer, Slot
@@ -37,10 +37,10 @@ class CameraSource:
         self.streams = ("image", "depth")[: 1 + with_depth]
         self._stamp = stamp
 
-    def listed(self) -> Iterator[Offer]:
+    def listed(self) -> Iterator[SourceFrame]:
         return iter(())
 
-    def __iter__(self) -> Iterator[Offer | None]:
+    def __iter__(self) -> Iterator[SourceFrame | None]:
         within_s, patience_s = self.settings.pair_within_ms / 1000, self.settings.patience_s
         pairer: Pairer[Shot] = Pairer(len(self.streams), within_s, patience_s, self.settings.queue)
         shots = self._received() if self.live else self._replayed()
@@ -50,13 +50,13 @@ class CameraSource:
             for shot, now in shots:
                 if shot:
                     pairer.add(shot.stream, _key(shot), shot, now, again=False)
-                yield from map(self._offer, pairer.due(now))
+                yield from map(self._frame, pairer.due(now))
                 if shot is None:
                     yield None
         except DmcepError:
-            yield from map(self._offer, pairer.due(math.inf))
+            yield from map(self._frame, pairer.due(math.inf))
             raise
-        yield from map(self._offer, pairer.due(math.inf))
+        yield from map(self._frame, pairer.due(math.inf))
 
     def _replayed(self) -> Iterator[tuple[Shot | None, float]]:
         merged = heapq.merge(*self.feeds, key=lambda shot: shot.time_s or 0)
@@ -120,14 +120,14 @@ class CameraSource:
         except Exception as error:
             inbox.put(error)
 
-    def _offer(self, slot: Slot[Shot]) -> Offer:
+    def _frame(self, slot: Slot[Shot]) -> SourceFrame:
         first = slot.parts.get("image") or slot.parts["depth"]
         name = slot.key if isinstance(slot.key, str) else f"t{first.time_s:.3f}s"
         # A live camera may give any name again, so its frames are told apart by their arrival.
         stamp = f"{time.time_ns():x}" if self.live else self._stamp
         stamps = stamp * ("image" in slot.parts), stamp * ("depth" in slot.parts)
         load, arrived_s = partial(self._load, slot), first.time_s or slot.since_s
-        return Offer(name, first.time_s, load, lambda: stamps, lambda: load()[0], arrived_s)
+        return SourceFrame(name, first.time_s, load, lambda: stamps, lambda: load()[0], arrived_s)
 
     def _load(self, slot: Slot[Shot]) -> Pair:
         if len(slot.parts) < len(self.streams):

@@ -18,7 +18,7 @@ from dmcep.core.log import log
 from dmcep.data.partners import passed_over, unread_type
 from dmcep.data.sample import partner_folder
 from dmcep.runtime.pipeline import Pair
-from dmcep.service.frames import MissedError, Offer, Stamps
+from dmcep.service.frames import MissedError, SourceFrame, Stamps
 from dmcep.service.naming import capture_order, check_one_camera
 from dmcep.service.settings import SourceSettings
 from dmcep.service.sources.pairing import Pairer, Slot
@@ -77,13 +77,13 @@ class FolderSource:
         slots = list(self._present())
         for slot in slots[:: -(-len(slots) // _SAMPLES) or 1]:
             with suppress(MissedError):
-                yield self._offer(slot).load()
+                yield self._frame(slot).load()
 
-    def __iter__(self) -> Iterator[Offer | None]:
+    def __iter__(self) -> Iterator[SourceFrame | None]:
         return self._followed() if self.follow else self.listed()
 
-    def listed(self) -> Iterator[Offer]:
-        return map(self._offer, self._present())
+    def listed(self) -> Iterator[SourceFrame]:
+        return map(self._frame, self._present())
 
     def _present(self) -> Iterator[Slot[str]]:
         pairer = self._pairer()
@@ -92,7 +92,7 @@ class FolderSource:
             yield from pairer.due(0)
         yield from pairer.due(math.inf)
 
-    def _followed(self) -> Iterator[Offer | None]:
+    def _followed(self) -> Iterator[SourceFrame | None]:
         from inotify_simple import INotify, flags
 
         pairer, quiet_since, swept = self._pairer(), time.monotonic(), True
@@ -115,8 +115,8 @@ class FolderSource:
                 now = time.monotonic()
                 for stream, name in arrivals:
                     pairer.add(stream, self._key(name), name, now, again=True)
-                    yield from map(self._offer, pairer.due(-math.inf))
-                yield from map(self._offer, pairer.due(now))
+                    yield from map(self._frame, pairer.due(-math.inf))
+                yield from map(self._frame, pairer.due(now))
                 news = events.read(0)
                 if not news:
                     yield None
@@ -169,11 +169,11 @@ class FolderSource:
         unit_s = self.settings.name_unit_s
         return float(number[0]) * unit_s if unit_s and number else _stem(name)
 
-    def _offer(self, slot: Slot[str]) -> Offer:
+    def _frame(self, slot: Slot[str]) -> SourceFrame:
         paths = {stream: self.folders[stream] / name for stream, name in slot.parts.items()}
         first = paths.get("image") or paths["depth"]
         depth_name = _text(_stem(paths["depth"].name)) if "depth" in paths else None
-        return Offer(
+        return SourceFrame(
             _text(first.stem if "image" in paths else _stem(first.name)),
             None if isinstance(slot.key, str) else slot.key,
             partial(self._load, paths),

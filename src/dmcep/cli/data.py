@@ -1,9 +1,8 @@
 """Commands on data sets."""
 
 from dataclasses import asdict
-from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -12,16 +11,9 @@ from dmcep.cli.output import check_target, print_table, save_json
 from dmcep.core.errors import DmcepError
 
 
-class SetKind(str, Enum):
-    track = "track"
-    line = "line"
-    bscan = "bscan"
-    recording = "recording"
-
-
 def synth(
     kind: Annotated[
-        SetKind,
+        Literal["track", "line", "bscan", "recording"],
         Argument(help="A labelled set (track, bscan), or a stretch for `run` (line, recording)."),
     ],
     out: Out,
@@ -36,17 +28,17 @@ def synth(
     from dmcep.data.synth.line import write_line, write_strip
     from dmcep.data.synth.write import split_counts, write_bscan_set, write_track_set
 
-    if hard and kind not in (SetKind.track, SetKind.line):
-        raise DmcepError(f"--hard is for track and line, not for {kind.value}. Leave it out.")
-    if kind is SetKind.line:
+    if hard and kind not in ("track", "line"):
+        raise DmcepError(f"--hard is for track and line, not for {kind}. Leave it out.")
+    if kind == "line":
         write_line(out, count, seed, size, hard)
-    elif kind is SetKind.recording:
+    elif kind == "recording":
         write_strip(out, count, seed)
-    elif kind is SetKind.bscan:
+    elif kind == "bscan":
         write_bscan_set(out, split_counts(count), seed)
     else:
         write_track_set(out, split_counts(count), seed, size, hard)
-    print(f"Wrote {count} synthetic {kind.value} frames to {out}")
+    print(f"Wrote {count} synthetic {kind} frames to {out}")
 
 
 def check(

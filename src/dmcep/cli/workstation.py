@@ -1,9 +1,8 @@
 """Commands that need torch."""
 
 import logging
-from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
@@ -14,26 +13,12 @@ from dmcep.core.errors import require_workstation
 if TYPE_CHECKING:
     from dmcep.compress.result import CompressResult
 
-
-class TargetName(str, Enum):
-    cpu = "cpu"
-    tensorrt = "tensorrt"
-
-
-class TaskName(str, Enum):
-    track = "track"
-    bscan = "bscan"
-
-
-class PrecisionName(str, Enum):
-    fp32 = "fp32"
-    fp16 = "fp16"
-    int8 = "int8"
+TaskName = Literal["track", "bscan"]
 
 
 def demo(
     out: Out = Path("runs/demo"),
-    task: Annotated[TaskName, Option(help="Fasteners, or ultrasonic B-scans.")] = TaskName.track,
+    task: Annotated[TaskName, Option(help="Fasteners, or ultrasonic B-scans.")] = "track",
     json: Json = None,
 ) -> None:
     """Render frames, compress the packaged checkpoint, and show each step."""
@@ -43,7 +28,7 @@ def demo(
 
     keep_freed_memory()
     check_target(json)
-    result = run_demo(out, task.value)
+    result = run_demo(out, task)
     _show_compressed(result, out, json, f"Pictures of detections: {out / 'detections'}")
 
 
@@ -101,7 +86,8 @@ def compress(
         float | None, Option(min=-100, max=100, help="Points of mAP50-95 to spend. [default: 1]")
     ] = None,
     target: Annotated[
-        TargetName | None, Option(help="[default: tensorrt where there is a GPU, else cpu]")
+        Literal["cpu", "tensorrt"] | None,
+        Option(help="[default: tensorrt where there is a GPU, else cpu]"),
     ] = None,
     minutes: Annotated[float | None, Option(min=0, help="The time budget. [default: 30]")] = None,
     costs: Annotated[Path | None, Option(help="The target's times, from `dmcep profile`.")] = None,
@@ -123,7 +109,7 @@ def compress(
         out,
         recipe=recipe,
         max_drop=max_drop,
-        target=target.value if target else None,
+        target=target,
         minutes=minutes,
         costs=costs,
         device=device,
@@ -136,7 +122,7 @@ def export(
     checkpoint: Checkpoint,
     out: Out,
     precision: Annotated[
-        PrecisionName | None,
+        Literal["fp32", "fp16", "int8"] | None,
         Option(help="[default: int8 if the checkpoint is calibrated, or fp32]"),
     ] = None,
     data: Annotated[
@@ -151,7 +137,7 @@ def export(
     from dmcep.workflows.exporting import export_bundle
 
     dataset = open_dataset(data) if data else None
-    export_bundle(checkpoint, out, precision.value if precision else None, dataset, batch)
+    export_bundle(checkpoint, out, precision, dataset, batch)
     print(f"Wrote {out}")
     for target, graph in Bundle(out).manifest.graphs.items():
         scores = [f"{100 * each.map50_95:.1f} on {name}" for name, each in graph.measured.items()]

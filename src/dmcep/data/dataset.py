@@ -9,12 +9,13 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.sequences import spread
 from dmcep.data.coco import CocoFile
 from dmcep.data.description import UNLABELLED, describe, moved
 from dmcep.data.labels import count_keypoint_values, read_lines
 from dmcep.data.named_boxes import NamedBoxes, plain_name, read_named
 from dmcep.data.partners import images_in, paired
-from dmcep.data.sample import Sample, partner_folder, readable_pairs, spread
+from dmcep.data.sample import Sample, partner_folder, readable_pairs
 from dmcep.data.splitting import seeded_split
 from dmcep.tasks.bscan.panes import labels_of_rail
 from dmcep.vision.boxes import Labels

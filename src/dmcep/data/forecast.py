@@ -6,8 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.sequences import spread
 from dmcep.data.dataset import Dataset
-from dmcep.data.sample import Sample, spread
+from dmcep.data.sample import Sample
 from dmcep.data.survey import camera_spec
 from dmcep.tasks.track import frame_statistics as figures
 from dmcep.tasks.track import health

@@ -74,12 +74,6 @@ class Sample:
         return self.image.with_name(f"{self.image.stem}_depth.png")
 
 
-def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
-    """Up to `count` of them, evenly from first to last."""
-    picks = np.linspace(0, len(samples) - 1, min(count, len(samples))).round().astype(int)
-    return [samples[index] for index in picks]
-
-
 def readable_pairs(samples: Iterable[Sample]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """For a survey. A bad file is passed over here, and reported when its turn comes."""
     for sample in samples:

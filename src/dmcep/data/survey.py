@@ -4,8 +4,9 @@ import numpy as np
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import ordered_map
+from dmcep.core.sequences import spread
 from dmcep.data.dataset import Dataset
-from dmcep.data.sample import Sample, readable_pairs, spread
+from dmcep.data.sample import Sample, readable_pairs
 from dmcep.tasks.bscan.echoes import PLANES
 from dmcep.vision.depth import DepthFigures, as_depth, depth_figures, depth_kind, level_depth
 from dmcep.vision.pixels import eight_bit

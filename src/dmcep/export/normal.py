@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from dmcep.core.sequences import spread
 from dmcep.data.frames import FrameSet
 from dmcep.eval.evaluate import Evaluation
 from dmcep.export.fastener_fit import fit_pattern
@@ -44,7 +45,7 @@ def learn_normal(val: FrameSet, validation: Evaluation) -> Normal | None:
 
 
 def _from_frames(val: FrameSet, names: Sequence[str]) -> Normal | None:
-    chosen = np.linspace(0, len(val) - 1, min(len(val), _MOST_FRAMES)).round().astype(int).tolist()
+    chosen = spread(range(len(val)), _MOST_FRAMES)
     if (bounds := learn_bounds(map(val.frame, chosen))) is None:
         return None
     labels = [Labels(frame.to_fractions(x.boxes), x.classes) for frame, x in val.pick(chosen)]

@@ -7,8 +7,9 @@ from typing import Any
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import ordered_map
+from dmcep.core.sequences import spread
 from dmcep.data.partners import images_in, paired
-from dmcep.data.sample import Sample, spread
+from dmcep.data.sample import Sample
 from dmcep.runtime.pipeline import Pair, Pipeline, Prepared
 from dmcep.vision.detections import Detections
 from dmcep.vision.images import encode, read_pixels

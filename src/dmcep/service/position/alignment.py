@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dmcep.core.sequences import runs
 from dmcep.service.position.findings import ALONG
 from dmcep.service.position.placing import Places
 from dmcep.service.position.track import Track
@@ -77,8 +78,11 @@ def align(
     # Without an overlap, a wrong frame length can look the same.
     backward = _lasting((reversed_ < _FITS) & (stated > _MISFITS) & (np.abs(advance) < 0.95))
     chainage_m, alarms = places.chainage_m.copy(), []
-    for a, b in zip(*_spans(places.numbers[first], places.numbers[second], backward), strict=True):
-        chainage_m[(places.numbers > a) & (places.numbers < b)] = np.nan
+    # A run of such pairs reaches as far as the frames of the other pairs.
+    after = np.append(-np.inf, places.numbers[second] - 1)
+    before = np.append(places.numbers[first] + 1, np.inf)
+    for start, end in runs(backward):
+        chainage_m[(places.numbers > after[start]) & (places.numbers < before[end])] = np.nan
     if backward.any():
         message = (
             f"From frame {track.frames[first[backward][0]]['name']}, the fasteners line up only if "
@@ -102,11 +106,3 @@ def _lasting(votes: np.ndarray) -> np.ndarray:
         return np.zeros_like(votes)
     window = np.ones(min(_PAIRS_POOLED, len(votes)))
     return np.convolve(np.convolve(votes, window, "valid") >= _NEARLY_ALL * len(window), window) > 0
-
-
-def _spans(
-    first: np.ndarray, second: np.ndarray, chosen: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each run of `chosen` pairs, as the frame numbers that bound it: those of the other pairs."""
-    starts, ends = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2).T
-    return np.append(-np.inf, second - 1)[starts], np.append(first + 1, np.inf)[ends]

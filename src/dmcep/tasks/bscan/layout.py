@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from dmcep.core.sequences import runs
+
 INK = 40
 """How far from the background, in some channel, a mark is. JPEG's ripples mostly stay below."""
 _DASH_GAP_PX, _LEAST_PX, _THICK_PX = 13, 48, 9
@@ -46,12 +48,6 @@ def background_of(image: np.ndarray) -> np.ndarray:
 def contrast(image: np.ndarray, colour: np.ndarray) -> np.ndarray:
     off = np.abs(image.astype(np.int16) - colour.astype(np.int16))
     return np.asarray(np.maximum(np.maximum(off[..., 0], off[..., 1]), off[..., 2]))
-
-
-def spans(mask: np.ndarray) -> list[list[int]]:
-    """The start and end of each run of True."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
-    return edges.reshape(-1, 2).tolist()  # type: ignore[no-any-return]
 
 
 def line_rows(image: np.ndarray, background: np.ndarray) -> list[int]:
@@ -168,11 +164,11 @@ def _areas(strength: np.ndarray) -> list[Box]:
         if min(width, height) >= _LEAST_PX * 2 / 3 and pixels > width * height / 2:
             box = Box(x, y, x + width, y + height)
             # A side panel or a toolbar cuts a corner out, or lies along an edge.
-            for top, bottom in spans(box.of(joined).mean(1) > 0.3):
+            for top, bottom in runs(box.of(joined).mean(1) > 0.3):
                 band = replace(box, top=y + top, bottom=y + bottom)
                 areas += [
                     _grown(strength, replace(band, left=x + left, right=x + right))
-                    for left, right in spans(band.of(joined).mean(0) > 0.3)
+                    for left, right in runs(band.of(joined).mean(0) > 0.3)
                 ]
     return [box for box in areas if box.width >= _LEAST_PX and box.height >= _LEAST_PX * 2 / 3]
 
@@ -222,32 +218,32 @@ def _side_by_side(strength: np.ndarray, area: Box) -> list[Box]:
     return columns
 
 
-def _lined(lines: np.ndarray, least_px: int) -> list[list[int]]:
+def _lined(lines: np.ndarray, least_px: int) -> list[tuple[int, int]]:
     """The panes' columns, from how many lines run through each. In doubt, all are one pane."""
     usual, any_line = np.percentile(lines, 75), np.flatnonzero(lines)
     if usual < 2:  # One trace alone breaks at every joint.
-        return [[0, len(lines)]]
+        return [(0, len(lines))]
     for fewest in usual / 2 * (usual > 2), 0:
-        pieces = [x for x in spans(lines > fewest) if x[1] - x[0] >= least_px]
+        pieces = [x for x in runs(lines > fewest) if x[1] - x[0] >= least_px]
         widths = [end - start for start, end in pieces]
         alike = [x for x in widths if x > 0.9 * max(widths)]
         if sum(alike) > (0.5 if len(alike) > 1 else 0.7) * np.ptp(any_line) and (
             len(alike) > 1 or usual > 2
         ):
             return pieces
-    return [[int(any_line[0]), int(any_line[-1]) + 1]]
+    return [(int(any_line[0]), int(any_line[-1]) + 1)]
 
 
-def _divided(walls: np.ndarray, drawn: np.ndarray) -> list[list[int]]:
+def _divided(walls: np.ndarray, drawn: np.ndarray) -> list[tuple[int, int]]:
     """Within any frame, and in equal parts if a divider or a gutter parts it so."""
     width, edge = len(walls), _DASH_GAP_PX + 3
-    start = max((b for a, b in spans(walls) if a < edge and drawn[:a].sum() < 4), default=0)
+    start = max((b for a, b in runs(walls) if a < edge and drawn[:a].sum() < 4), default=0)
     end = min(
-        (a for a, b in spans(walls) if b > width - edge and drawn[b:].sum() < 4), default=width
+        (a for a, b in runs(walls) if b > width - edge and drawn[b:].sum() < 4), default=width
     )
     # Of a grid's many lines or a dashed line's many gaps, only one that is wider divides.
     for breaks in walls | ~drawn, walls:
-        inner = [(a, b) for a, b in spans(breaks) if start + edge < a and b < end - edge]
+        inner = [(a, b) for a, b in runs(breaks) if start + edge < a and b < end - edge]
         for count in 2, 3, 4:
             due = start + (end - start) * np.arange(1, count) / count
             slack = max((end - start) / 60, 4)
@@ -257,9 +253,9 @@ def _divided(walls: np.ndarray, drawn: np.ndarray) -> list[list[int]]:
             )
             wide = [[(a, b) for a, b in each if b - a > others] for each in near]
             if all(wide):
-                cuts = [x for each in wide for x in (each[0][0], each[-1][1])]
-                return np.reshape([start, *cuts, end], (-1, 2)).tolist()  # type: ignore[no-any-return]
-    return [[start, end]]
+                starts = [start, *(each[-1][1] for each in wide)]
+                return list(zip(starts, [*(each[0][0] for each in wide), end], strict=True))
+    return [(start, end)]
 
 
 def _between_frames(strength: np.ndarray, column: Box, area: Box) -> list[Box]:
@@ -281,7 +277,7 @@ def _between_frames(strength: np.ndarray, column: Box, area: Box) -> list[Box]:
         sides.append(upright.any(1))
     boxes = [
         replace(column, top=column.top + top, bottom=column.top + bottom)
-        for top, bottom in spans(sides[0] & sides[1])
+        for top, bottom in runs(sides[0] & sides[1])
     ]
     return [_inside(strength, box) for box in boxes or [column]]
 
@@ -298,7 +294,7 @@ def _stacked(image: np.ndarray, background: np.ndarray, box: Box) -> list[Box]:
     """Two panes if the lower half repeats the upper half's lines, and otherwise one."""
     strength = contrast(image, background)
     share = (box.of(strength) > INK / 2).mean(1)
-    heavy = np.array([(a + b) // 2 for a, b in spans(share > 0.2)], int)
+    heavy = np.array([(a + b) // 2 for a, b in runs(share > 0.2)], int)
     levels = np.percentile(box.of(strength)[heavy], 85, axis=1) if len(heavy) else heavy
     for level in levels.tolist():  # A grid repeats too, but so it does after a single step.
         steps = np.diff(heavy[alike := abs(levels - level) < 0.3 * level])
@@ -331,11 +327,11 @@ def _without_margins(image: np.ndarray, background: np.ndarray, box: Box) -> Box
     ticks = cv2.morphologyEx(ink, cv2.MORPH_OPEN, np.ones((4, 1), np.uint8))
     margins = []
     for row in range(box.height):
-        at = np.array([a for a, _ in spans(ticks[row] > 0)])
+        at = np.array([a for a, _ in runs(ticks[row] > 0)])
         even = len(at) > 5 and np.mean(abs(np.diff(at) - np.median(np.diff(at))) <= 1) > 0.75
         margins.append(even and np.ptp(at) > box.width / 2)
     # The ticks of a ruler are short. A grid's lines are not.
-    rulers = [(a - 2, b + 2) for a, b in spans(np.array(margins)) if b - a < 25]
+    rulers = [(a - 2, b + 2) for a, b in runs(np.array(margins)) if b - a < 25]
     heavy = np.flatnonzero(ink.mean(1) > 0.2)
     heavy = heavy[[not any(a <= x < b for a, b in rulers) for x in heavy]]
     words = text_boxes(pixels, background)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.sequences import runs
 from dmcep.tasks.bscan.blends import (
     TO_YCC,
     VIVID,
@@ -28,7 +29,6 @@ from dmcep.tasks.bscan.layout import (
     find_panes,
     line_rows,
     shaded_bands,
-    spans,
     text_boxes,
 )
 from dmcep.tasks.bscan.palette import FAINT, colour_map
@@ -221,7 +221,7 @@ def _with_lines(
     traced = np.flatnonzero(
         heavy & ~np.isin(np.arange(draft.height), [x for y in found for x in y])
     )
-    ends = _zone_ends([(a + b - 1) // 2 for a, b in spans(lined)], traced, draft.height)
+    ends = _zone_ends([(a + b - 1) // 2 for a, b in runs(lined)], traced, draft.height)
     line_colour = None if colour is None else _rgb(colour)
     drawn_rows = tuple(drawn) if drawn and tuple(drawn) != ends else None
     return replace(draft, line_colour=line_colour, line_rows=ends, drawn_rows=drawn_rows), marks
@@ -248,7 +248,7 @@ def _zone_ends(lines: list[int], traced: np.ndarray, height: int) -> tuple[int, 
 def _uprights(pixels: np.ndarray, background: np.ndarray) -> list[Box]:
     """The lines of a grid, and a cursor."""
     columns = np.isin(np.arange(pixels.shape[1]), line_rows(pixels.swapaxes(0, 1), background))
-    return [Box(start, 0, end, len(pixels)) for start, end in spans(columns)]
+    return [Box(start, 0, end, len(pixels)) for start, end in runs(columns)]
 
 
 def _ignoring(

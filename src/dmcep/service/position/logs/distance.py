@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dmcep.core.sequences import runs
 from dmcep.service.position.logs.jumps import Sensor, Steps, faults_of, medians_around
-from dmcep.service.position.logs.order import named, runs
+from dmcep.service.position.logs.order import named
 from dmcep.service.position.logs.text import Fault
 
 SURE_M = 0.5

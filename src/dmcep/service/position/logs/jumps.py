@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dmcep.service.position.logs.order import runs
+from dmcep.core.sequences import runs
 from dmcep.service.position.logs.text import Fault
 
 _FASTEST_M_S = 125

@@ -6,14 +6,10 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.sequences import runs
 
 _LASTING = 3
 """So many rows in a row out of order are no slip of the pen."""
-
-
-def runs(mask: np.ndarray) -> np.ndarray:
-    """The start and the end, exclusive, of each run of True."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
 
 
 def named(key: float, timed: bool) -> str:

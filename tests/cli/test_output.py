@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from dmcep.cli.main import main
 from dmcep.cli.output import check_target
 from dmcep.core.errors import DmcepError
 from dmcep.eval.worse import Check
@@ -50,3 +51,20 @@ def test_any_other_file_is_refused(name, tmp_path):
     (path := tmp_path / name).write_bytes(OTHERS[name])
     with pytest.raises(DmcepError, match="stays as it is"):
         check_target(path, path.suffix)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("doctor --json", "baseline.json"),
+        ("profile bundle --out", "manifest.json"),
+        ("merge bench.json --out", "page.html"),
+        ("gate bundle --data data --baseline b.json --junit", "pytest.xml"),
+    ],
+)
+def test_a_command_refuses_before_it_opens_its_inputs(command, name, tmp_path, capsys):
+    (path := tmp_path / name).write_bytes(OTHERS[name])
+    with pytest.raises(SystemExit, match="2"):
+        main([*command.split(), str(path)])
+    assert "stays as it is" in capsys.readouterr().err
+    assert path.read_bytes() == OTHERS[name]

@@ -66,7 +66,6 @@ def report(
     from dmcep.service.settings import load_run_settings
     from dmcep.service.summary import summarise
 
-    check_target(json)
     check_target(csv, ".csv")
     check_target(page := run / "report.html", ".html")
     figures = summarise(run, load_run_settings(config).position if config else None)
@@ -85,7 +84,6 @@ def status(run: RunFolder, json: Json = None) -> None:
     from dmcep.service.summary import summarise
     from dmcep.workflows.running import is_running
 
-    check_target(json)
     figures = summarise(run, with_findings=False)
     figures["running"] = is_running(run)
     ended = figures["sessions"] and figures["sessions"][-1]["ended_s"]

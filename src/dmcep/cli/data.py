@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from dmcep.cli.options import Json, Out
-from dmcep.cli.output import check_target, print_table, save_json
+from dmcep.cli.output import print_table, save_json
 from dmcep.core.errors import DmcepError
 
 
@@ -49,7 +49,6 @@ def check(
     from dmcep.data.check_report import check_notes, check_table
     from dmcep.data.dataset import open_dataset
 
-    check_target(json)
     dataset = open_dataset(data)
     reports = check_dataset(dataset)
     print_table(check_table(dataset, reports))

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from dmcep.cli.options import BackendName, BundlePath, Data, Json, Split, Threads
-from dmcep.cli.output import check_target, print_table, save_json
+from dmcep.cli.options import BackendName, BundlePath, Data, Json, Split, Threads, result_file
+from dmcep.cli.output import print_table, save_json
+from dmcep.core.errors import DmcepError
 from dmcep.core.files import write_atomic
 
 ChartBudget = Annotated[float, Option(min=0, help="The mAP50-95 that may be lost, in points.")]
@@ -25,7 +26,7 @@ def bench(
     ] = None,
     metres_per_frame: Annotated[float, Option(min=0.001, help="For the top speed.")] = 1.0,
     json: Json = None,
-    html: Annotated[Path | None, Option(help="Write the report to this file.")] = None,
+    html: Annotated[Path | None, result_file(".html", "Write the report to this file.")] = None,
     max_drop: ChartBudget = 1.0,
     backend: BackendName = None,
     threads: Threads = None,
@@ -36,8 +37,6 @@ def bench(
     from dmcep.reports.tables import bench_summary, bench_table
     from dmcep.workflows import bench as workflow
 
-    check_target(json)
-    check_target(html, ".html")
     batches = batch or workflow.BATCHES
     dataset = open_dataset(data)
     figures = workflow.bench(
@@ -52,13 +51,12 @@ def bench(
 
 def merge(
     results: Annotated[list[Path], Argument(help="Files from `bench --json`.")],
-    out: Annotated[Path, Option(help="The HTML file to write.")],
+    out: Annotated[Path, result_file(".html", "The HTML file to write.")],
     max_drop: ChartBudget = 1.0,
 ) -> None:
     """Merge the benchmarks of several devices into one report."""
     from dmcep.reports.bench_page import bench_html, read_results
 
-    check_target(out, ".html")
     write_atomic(out, bench_html(read_results(results), max_drop).encode())
     print(f"Wrote {out}")
 
@@ -75,18 +73,17 @@ def gate(
     max_p99_ms: Annotated[float | None, Option(min=0, help="An absolute ceiling.")] = None,
     seconds: Annotated[float, Option(min=0.01, help="The length of one timing.")] = 3.0,
     split: Split = "val",
-    junit: Annotated[Path | None, Option(help="Write JUnit XML to this file.")] = None,
-    summary: Annotated[Path | None, Option(help="Write a Markdown summary to this file.")] = None,
+    junit: Annotated[Path | None, result_file(".xml", "Write JUnit XML to this file.")] = None,
+    summary: Annotated[
+        Path | None, result_file(".md", "Write a Markdown summary to this file.")
+    ] = None,
     json: Json = None,
     backend: BackendName = None,
 ) -> None:
     """Fail if a bundle has lost accuracy or speed against a baseline."""
-    from dmcep.core.errors import DmcepError
     from dmcep.data.dataset import open_dataset
     from dmcep.workflows.gate import Gate, GateSettings
 
-    for path, suffix in (json, ".json"), (junit, ".xml"), (summary, ".md"):
-        check_target(path, suffix)
     if json and json.resolve() == baseline.resolve():
         raise DmcepError(f"--json would replace the baseline {baseline}. Choose another name.")
     settings = GateSettings(split, backend, speed, seconds, min_fps, max_p99_ms)

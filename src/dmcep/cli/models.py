@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from dmcep.cli.options import BackendName, Data, InstrumentFile, Json, Model, Split, Threads
-from dmcep.cli.output import check_target, print_table, save_json
+from dmcep.cli.output import print_table, save_json
 
 if TYPE_CHECKING:
     from dmcep.runtime.pipeline import Pipeline
@@ -41,7 +41,6 @@ def detect(
     from dmcep.workflows import detection
     from dmcep.workflows.detector import Detector
 
-    check_target(json)
     if draw:
         check_replaceable(draw)
     samples = detection.find_samples(images, depth)
@@ -83,7 +82,6 @@ def eval(
     from dmcep.reports.tables import evaluation_table
     from dmcep.workflows.detector import Detector
 
-    check_target(json)
     dataset = open_dataset(data)
     detector = Detector(model, backend, threads, confidence, throughput=True, variant=variant)
     evaluation = evaluate(detector, dataset, split)

@@ -1,9 +1,22 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from dmcep.cli.output import check_target
+
+
+def result_file(suffix: str, help: str, *flags: str) -> Any:
+    """An option for an output file. It refuses, before the work, to replace anything else."""
+
+    def checked(path: Path | None) -> Path | None:
+        check_target(path, suffix)
+        return path
+
+    return Option(*flags, help=help, callback=checked)
+
 
 Model = Annotated[Path, Argument(help="A bundle folder or a .safetensors checkpoint.")]
 Checkpoint = Annotated[Path, Argument(help="A .safetensors checkpoint.")]
@@ -17,7 +30,7 @@ RecipeFile = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in --out.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. [default: a GPU if there is one]")]
-Json = Annotated[Path | None, Option("--json", help="Write the figures to this file.")]
+Json = Annotated[Path | None, result_file(".json", "Write the figures to this file.", "--json")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads. [default: all cores]")]
 InstrumentFile = Annotated[
     Path | None, Option(help="For B-scans: the instrument's profile. [default: the model's own]")

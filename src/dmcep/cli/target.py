@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from dmcep.cli.options import BundlePath, Json
-from dmcep.cli.output import check_target, print_table, save_json
+from dmcep.cli.options import BundlePath, Json, result_file
+from dmcep.cli.output import print_table, save_json
 from dmcep.core.errors import DmcepError
 
 if TYPE_CHECKING:
@@ -56,14 +56,13 @@ def build(
 
 def profile(
     bundle: BundlePath,
-    out: Annotated[Path, Option(help="The JSON file to write, for `compress --costs`.")],
+    out: Annotated[Path, result_file(".json", "The JSON file to write, for `compress --costs`.")],
     backend: Annotated[str | None, Option(help="tensorrt, openvino or onnxruntime.")] = None,
 ) -> None:
     """Time each module on this machine, and list float layers and reformats."""
     from dmcep.runtime.bundle import Bundle
     from dmcep.runtime.profiling import profile_bundle
 
-    check_target(out)
     measured = profile_bundle(Bundle(bundle), backend)
     _print_profile(measured)
     save_json(out, asdict(measured))
@@ -80,7 +79,6 @@ def doctor(
     """
     from dmcep.workflows.doctor import examine
 
-    check_target(json)
     checks = examine(bundle)
     for check in checks:
         print(f"{check.name:15} {'ok' if check.works else 'NO':3} {check.detail}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option
 
 from dmcep.cli.options import Checkpoint, Data, Device, Json, Out, RecipeFile, Resume
-from dmcep.cli.output import check_target, print_table, save_json, show_log
+from dmcep.cli.output import print_table, save_json, show_log
 from dmcep.core.errors import require_workstation
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ def demo(
     from dmcep.workflows.demo import run_demo
 
     keep_freed_memory()
-    check_target(json)
     result = run_demo(out, task)
     _show_compressed(result, out, json, f"Pictures of detections: {out / 'detections'}")
 
@@ -57,7 +56,6 @@ def train(
     """Train a DMCEP or a B-scan network, and write OUT/best.safetensors."""
     from dmcep import api
 
-    check_target(json)
     is_main_process = _start_process(device)
     result = api.train(
         data,
@@ -101,7 +99,6 @@ def compress(
     """Find the fastest model within the accuracy budget, and write it as OUT/bundle."""
     from dmcep import api
 
-    check_target(json)
     _start_process(device)
     result = api.compress(
         checkpoint,
@@ -162,7 +159,6 @@ def import_(
     from dmcep.reports.tables import evaluation_table
     from dmcep.workflows.importing import import_detector
 
-    check_target(json)
     dataset = open_dataset(data) if data else None
     imported = import_detector(graph, out, spec, dataset)
     figures = imported.evaluation.to_json() if imported.evaluation else {}

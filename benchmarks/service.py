@@ -33,7 +33,7 @@ from dmcep.runtime.bundle import Bundle
 from dmcep.service.ledger import ONE_STREAM_FRAMES
 from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.store import FILE
-from dmcep.service.summary import summarise
+from dmcep.service.summary import summarize
 from dmcep.vision.images import read_pixels
 from dmcep.vision.preprocess import to_feed
 from dmcep.workflows.running import run_service
@@ -160,16 +160,16 @@ def killed(bundle: Path, scratch: Path, config: Path, kills: int) -> Table:
     source, broken, whole = (scratch / name for name in ("source", "broken", "whole"))
     start = time.time()
     started(bundle, source, whole, config).wait()
-    start_up_s = summarise(whole)["sessions"][0]["started_s"] - start
+    start_up_s = summarize(whole).to_json()["sessions"][0]["started_s"] - start
     landed = 0
     for delay_s in np.random.default_rng(0).uniform(start_up_s - 0.1, start_up_s + 1.2, kills):
         child = started(bundle, source, broken, config)
         time.sleep(delay_s)
         child.kill()
         landed += child.wait() < 0
-    before = summarise(broken)["frames"]["inspected"]
+    before = summarize(broken).to_json()["frames"]["inspected"]
     started(bundle, source, broken, config).wait()
-    ours, theirs = summarise(broken), summarise(whole)
+    ours, theirs = summarize(broken).to_json(), summarize(whole).to_json()
     equal = all(ours[key] == theirs[key] for key in ("frames", "findings", "sound", "gaps"))
     row = landed, before, ours["frames"]["inspected"], len(ours["findings"]), equal
     header = "kills", "frames between them", "frames", "findings", "equal to an unbroken run"

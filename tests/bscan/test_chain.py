@@ -16,7 +16,7 @@ from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.counting import gflops
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.service.settings import PositionSettings, RunSettings
-from dmcep.service.summary import summarise
+from dmcep.service.summary import summarize
 from dmcep.train.recipe import Schedule
 from dmcep.workflows.demo import BSCAN_CHECKPOINT
 from dmcep.workflows.evaluation import evaluate_split
@@ -123,7 +123,7 @@ def test_a_defect_and_lost_coupling_between_two_files_count_once(
     run_service(
         bscan_bundle, source, tmp_path / "run", RunSettings(position=PositionSettings(start_m=10))
     )
-    figures = summarise(tmp_path / "run")
+    figures = summarize(tmp_path / "run").to_json()
     ((finding,), (gap,)) = figures["findings"], figures["gaps"]
     assert (finding["name"], finding["side"]) == ("bolt_hole", defect.side)
     assert finding["chainage_m"] == pytest.approx(12.65, abs=0.06)
@@ -141,7 +141,7 @@ def test_chainage_goes_on_past_a_broken_file_only_if_its_length_is_sure(
     pieces = np.split(image, cuts, 1)
     source = recorded(tmp_path / "source", [*pieces[:2], 255 - pieces[2], pieces[3]])
     run_service(bscan_bundle, source, tmp_path / "run", RunSettings())
-    figures = summarise(tmp_path / "run")
+    figures = summarize(tmp_path / "run").to_json()
     assert figures["frames"]["fates"] == {"inspected": 3, "unreadable": 1}
     assert figures["findings"][0]["chainage_m"] == pytest.approx(chainage_m, abs=0.05)
     assert ("position" in [each["kind"] for each in figures["alarms"]]) == (chainage_m is None)

@@ -20,7 +20,7 @@ from dmcep.runtime.loading import cpu_backends
 from dmcep.service.frames import Offer, Outcome, Sighting
 from dmcep.service.ledger import Ledger
 from dmcep.service.store import Store
-from dmcep.service.summary import summarise
+from dmcep.service.summary import summarize
 
 
 @pytest.fixture(params=["1", "2"])
@@ -76,9 +76,9 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
             Outcome("000004", None, "inspected", "", "new", width_px=640, sightings=(sighting,)),
         )
         store.commit()
-    assert summarise(run)["findings"][-1]["chainage_m"] == pytest.approx(12_003.145)
-    assert summarise(run)["findings"][:-1] == then["findings"]
-    assert summarise(run)["findings"][-1]["name"] == "tool"
+    assert summarize(run).to_json()["findings"][-1]["chainage_m"] == pytest.approx(12_003.145)
+    assert summarize(run).to_json()["findings"][:-1] == then["findings"]
+    assert summarize(run).to_json()["findings"][-1]["name"] == "tool"
 
 
 def test_a_newer_format_is_refused_by_name(stored):
@@ -93,7 +93,7 @@ def test_a_newer_format_is_refused_by_name(stored):
         "checkpoint.safetensors": Detector,
         "bundle": Detector,
         "baseline.json": read_baseline,
-        "run": summarise,
+        "run": summarize,
     }.items():
         with pytest.raises(DmcepError, match=f"{name}.* has format 4, .* up to format [23]"):
             opens(stored / name)

@@ -4,7 +4,7 @@ import pytest
 
 from dmcep.data.synth.line import write_line
 from dmcep.service.settings import RunSettings, load_run_settings
-from dmcep.service.summary import summarise
+from dmcep.service.summary import summarize
 from dmcep.workflows.running import run_service
 
 
@@ -41,6 +41,6 @@ def unbroken(lean_bundle, line, placed, tmp_path_factory):
 def inspect(lean_bundle, tmp_path):
     def run(source, settings=RunSettings(), out="run", **options):  # noqa: B008
         run_service(lean_bundle, str(source), tmp_path / out, settings, **options)
-        return summarise(tmp_path / out)
+        return summarize(tmp_path / out).to_json()
 
     return run

@@ -179,7 +179,7 @@ def test_frames_lost_among_time_stamps_are_counted(trip, name):
     metres = [*range(12), *range(22, 34)]
     trip.fill(map(name, metres), metres).run()
     assert (trip.placed, trip.spans) == (metres, [(111.5, 121.5)])
-    assert trip.gaps[0]["frames"] == 10
+    assert trip.gaps[0].frames == 10
 
 
 def test_a_car_that_brakes_keeps_its_count_and_a_sudden_silence_does_not(trip):

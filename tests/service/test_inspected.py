@@ -18,7 +18,7 @@ from dmcep.service.health import NO_FASTENERS
 from dmcep.service.report import findings_csv, run_html, summary_lines
 from dmcep.service.settings import RunSettings
 from dmcep.service.store import FILE
-from dmcep.service.summary import overruled_frames, summarise
+from dmcep.service.summary import overruled_frames, summarize
 from dmcep.tasks.track.health import DISAGREE
 from dmcep.workflows.running import run_service
 
@@ -62,7 +62,7 @@ def wintry(lean_bundle, line, placed, tmp_path_factory):
 def test_every_fastener_of_a_clean_line_is_counted_once(unbroken, line):
     truth = csv.DictReader((line / "truth.csv").read_text().splitlines())
     kinds = [x["class"] for x in truth if 11_999.5 < float(x["chainage_m"]) < 12_018.9]
-    figures, sound = summarise(unbroken), kinds.count("fastener")
+    figures, sound = summarize(unbroken).to_json(), kinds.count("fastener")
     assert figures["fasteners"] == {
         "due": len(kinds),
         "sound": pytest.approx(sound, abs=2),
@@ -74,17 +74,17 @@ def test_every_fastener_of_a_clean_line_is_counted_once(unbroken, line):
 
 
 def test_each_hidden_fastener_is_listed_once_at_its_place(wintry, unbroken):
-    figures = summarise(wintry)
+    figures = summarize(wintry).to_json()
     listed = [((x["chainage_m"] - START_M) / PITCH_M, x["box"][0]) for x in figures["unrecognised"]]
     assert [seat for seat, _ in listed] == pytest.approx([round(x) for x, _ in listed], abs=0.1)
     assert sorted(round(seat) for seat, x in listed if x < 0.5) == [2, 12, *range(18, 24), 27]
     assert sorted(round(seat) for seat, x in listed if x > 0.5) == [5, 8, 12, 27]
-    assert figures["fasteners"]["due"] == summarise(unbroken)["fasteners"]["due"]
+    assert figures["fasteners"]["due"] == summarize(unbroken).to_json()["fasteners"]["due"]
     assert figures["fasteners"]["unrecognised"] == 13
 
 
 def test_a_stretch_of_them_is_a_gap_and_so_is_a_frame_without_any(wintry):
-    gaps = summarise(wintry)["gaps"]
+    gaps = summarize(wintry).to_json()["gaps"]
     assert [set(gap["causes"]) for gap in gaps] == [{NO_FASTENERS}] * 2
     for gap, seats in zip(gaps, ((19, 22), (27, 27)), strict=True):
         first_m, last_m = (START_M + PITCH_M * seat for seat in seats)
@@ -93,7 +93,7 @@ def test_a_stretch_of_them_is_a_gap_and_so_is_a_frame_without_any(wintry):
 
 
 def test_the_csv_and_the_page_show_them(wintry, browse, tmp_path):
-    figures = summarise(wintry)
+    figures = summarize(wintry)
     rows = [*csv.DictReader(findings_csv(figures, wintry).decode("utf-8-sig").splitlines())]
     assert sum(row["class"] == "unrecognised" for row in rows) == 13
     assert all(cv2.imread(str(wintry / row["evidence"])).size for row in rows)
@@ -106,13 +106,13 @@ def test_the_csv_and_the_page_show_them(wintry, browse, tmp_path):
 
 def test_a_camera_that_faces_the_other_way_places_nothing(unbroken, placed):
     for ahead in "top", "left":
-        figures = summarise(unbroken, replace(placed.position, ahead=ahead))
+        figures = summarize(unbroken, replace(placed.position, ahead=ahead)).to_json()
         assert {each["chainage_m"] for each in figures["findings"]} == {None}
         assert [x["kind"] for x in figures["alarms"] if "bottom" in x["message"]] == ["ahead"]
 
 
 def test_nothing_is_merged_where_the_pictures_contradict_the_position(unbroken, placed):
-    figures = summarise(unbroken, replace(placed.position, metres_per_frame=0.5))
+    figures = summarize(unbroken, replace(placed.position, metres_per_frame=0.5)).to_json()
     assert {each["sightings"] for each in figures["findings"]} == {1}
     assert [alarm["kind"] for alarm in figures["alarms"]] == ["alignment"]
 
@@ -122,7 +122,7 @@ def test_a_lasting_slight_disagreement_is_a_gap_and_a_single_one_is_not(unbroken
         "UPDATE frames SET health = json_set(health, '$.agreement', 0.2) "
         "WHERE name = '000003' OR name BETWEEN '000012' AND '000018'"
     )
-    (gap,) = summarise(edited(unbroken, tmp_path, statement))["gaps"]
+    (gap,) = summarize(edited(unbroken, tmp_path, statement)).to_json()["gaps"]
     assert (gap["first_frame"], gap["causes"]) == ("000012", {DISAGREE: 7})
 
 
@@ -135,21 +135,21 @@ def test_a_bundle_without_normal_says_so_and_names_its_sound_class(
     manifest["names"][0] = "clip"
     (bundle / "manifest.json").write_text(json.dumps(manifest))
     run_service(bundle, str(source), out, placed)
-    figures = summarise(out)
+    figures = summarize(out).to_json()
     assert (figures["frames"]["inspected"], figures["fasteners"]) == (8, None)
-    assert any("Check off" in line and "--data" in line for line in summary_lines(figures))
+    assert any("Check off" in line and "--data" in line for line in summary_lines(summarize(out)))
     assert ["`sound: [" in alarm["message"] for alarm in figures["alarms"]] == [True]
 
     # Another bundle finds nothing left to inspect, so it earns no credit.
     run_service(lean_bundle, str(source), out, replace(placed, sound=()))
-    figures = summarise(out)
-    credited = [x["bundle"][:12] in run_html(out, figures) for x in figures["sessions"]]
+    figures = summarize(out).to_json()
+    credited = [x["bundle"][:12] in run_html(out, summarize(out)) for x in figures["sessions"]]
     assert (credited, figures["alarms"]) == ([True, False], [])
 
 
 def test_a_model_without_a_regular_class_says_that_none_is_counted(unbroken, tmp_path):
     statement = "UPDATE sessions SET model = json_remove(model, '$.normal.fasteners')"
-    figures = summarise(edited(unbroken, tmp_path, statement))
+    figures = summarize(edited(unbroken, tmp_path, statement)).to_json()
     assert ([x["check"] for x in figures["checks_off"]], figures["fasteners"]) == (
         ["fasteners"],
         None,

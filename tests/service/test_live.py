@@ -20,7 +20,7 @@ from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.sources.camera import CameraSource
 from dmcep.service.sources.latency import aligned
 from dmcep.service.sources.opening import open_source
-from dmcep.service.summary import summarise
+from dmcep.service.summary import summarize
 from dmcep.service.systemd import extending_start
 
 CAMERA = f"{Path(__file__).parents[2] / 'runtime/camera.py'}:Camera"
@@ -28,7 +28,7 @@ CAMERA = f"{Path(__file__).parents[2] / 'runtime/camera.py'}:Camera"
 
 def wait_for(run, condition):
     for _ in range(1200):
-        if condition(figures := summarise(run)):
+        if condition(figures := summarize(run).to_json()):
             return figures
         time.sleep(0.05)
     pytest.fail(f"It never came to that: {figures}")
@@ -118,7 +118,7 @@ def test_a_camera_that_fails_stops_the_run_with_its_frames_kept(inspect, tmp_pat
     )
     with pytest.raises(DmcepError, match="cable"):
         inspect(f"{file}:Camera")
-    assert summarise(tmp_path / "run")["frames"]["fates"] == {"unpaired": 1}
+    assert summarize(tmp_path / "run").to_json()["frames"]["fates"] == {"unpaired": 1}
 
 
 def pipeline(monkeypatch, frames):

@@ -19,7 +19,7 @@ from dmcep.service import recorder, store
 from dmcep.service.position.track import inspecting_sessions
 from dmcep.service.registration import shifted
 from dmcep.service.settings import RunSettings, SourceSettings
-from dmcep.service.summary import summarise
+from dmcep.service.summary import summarize
 from dmcep.workflows.running import run_service
 
 
@@ -33,7 +33,7 @@ def statuses(run):
 
 
 def test_each_defect_is_listed_once_at_its_place(unbroken, line):
-    figures = summarise(unbroken)
+    figures = summarize(unbroken).to_json()
     truth = list(csv.DictReader((line / "truth.csv").read_text().splitlines()))
     inside = [x for x in truth if 11_999.6 < float(x["chainage_m"]) < 12_018.8]
     defects = [x for x in inside if x["class"] != "fastener"]
@@ -67,11 +67,11 @@ def test_kills_at_random_moments_change_no_finding(lean_bundle, line, unbroken, 
     while subprocess.run(
         [sys.executable, "-c", program, str(rng.randint(4, 9)), *arguments]
     ).returncode:
-        frames, cut_short = summarise(out)["frames"], cut_short + 1
+        frames, cut_short = summarize(out).to_json()["frames"], cut_short + 1
         assert frames["inspected"] + frames["fates"]["waiting"] == 24
         assert cut_short < 24
     assert cut_short > 1
-    assert summarise(out)["findings"] == summarise(unbroken)["findings"]
+    assert summarize(out).to_json()["findings"] == summarize(unbroken).to_json()["findings"]
 
 
 def test_a_frame_that_cannot_be_judged_is_never_clean_track(inspect, source, placed, tmp_path):
@@ -171,7 +171,7 @@ def test_a_backend_error_is_a_missed_frame_and_a_dead_backend_stops_the_run(
     monkeypatch.setattr(recorder, "_MOST_FAILURES", 3)
     with pytest.raises(DmcepError, match=r"in a row.*device lost"):
         inspect(line, out="dead")
-    assert summarise(tmp_path / "dead")["frames"]["missed"] == 24
+    assert summarize(tmp_path / "dead").to_json()["frames"]["missed"] == 24
 
 
 def test_reaching_the_cap_is_recorded(inspect, source, monkeypatch):
@@ -190,7 +190,9 @@ def test_reaching_the_cap_is_recorded(inspect, source, monkeypatch):
 
 def test_below_the_disk_floor_pictures_go_and_findings_stay(inspect, line, placed, unbroken):
     figures = inspect(line, replace(placed, disk_floor_mb=10**9))
-    assert figures["findings"] == [x | {"evidence": None} for x in summarise(unbroken)["findings"]]
+    assert figures["findings"] == [
+        x | {"evidence": None} for x in summarize(unbroken).to_json()["findings"]
+    ]
     assert [alarm["kind"] for alarm in figures["alarms"]] == ["disk floor"]
 
 

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from dmcep.service.store import FILE
-from dmcep.service.summary import summarise
+from dmcep.service.summary import summarize
 
 HOSTILE = '=1+"</script><b>钉'
 
@@ -15,14 +15,14 @@ HOSTILE = '=1+"</script><b>钉'
 def run(unbroken, tmp_path):
     folder = shutil.copytree(unbroken, tmp_path / "run")
     with sqlite3.connect(folder / FILE) as db:
-        renamed = HOSTILE, summarise(unbroken)["findings"][0]["name"]
+        renamed = HOSTILE, summarize(unbroken).to_json()["findings"][0]["name"]
         db.execute("UPDATE sightings SET name = ? WHERE name = ?", renamed)
     return folder
 
 
 def test_the_page_filters_by_class_and_shows_both_crops(cli, run, browse, tmp_path):
     assert cli("report", run)[0] == 0
-    found = summarise(run)["findings"]
+    found = summarize(run).to_json()["findings"]
     page = browse(shutil.move(run / "report.html", tmp_path))
     assert page.locator("figure").count() == len(found)
     page.select_option("#filter", HOSTILE)
@@ -52,7 +52,7 @@ def test_a_wrong_start_can_be_corrected_afterwards(cli, run, line, tmp_path):
     )
     cli("report", run, "--config", config, "--json", tmp_path / "r.json")
     moved = json.loads((tmp_path / "r.json").read_text())["findings"][0]["chainage_m"]
-    assert moved == pytest.approx(summarise(run)["findings"][0]["chainage_m"] - 11_500)
+    assert moved == pytest.approx(summarize(run).to_json()["findings"][0]["chainage_m"] - 11_500)
 
 
 def test_a_model_update_self_tests_first_and_can_go_back(cli, lean_bundle, int8_bundle, tmp_path):

@@ -117,12 +117,12 @@ class Trip:
         with reading(self.out) as db:
             track = read_track(db, self.out, None)
             seen = {row[0]: int(row[1]) for row in db.execute("SELECT frame, name FROM sightings")}
-        self.frames, self.alarms = track.frames, " ".join(x["message"] for x in track.alarms)
+        self.frames, self.alarms = track.frames, " ".join(x.message for x in track.alarms)
         self.statuses = [row["fate"] for row in self.frames]
         self.gaps = track.gaps(
             [None if status == "inspected" else status for status in self.statuses]
         )
-        self.spans = [(gap["from_m"], gap["to_m"]) for gap in self.gaps]
+        self.spans = [(gap.from_m, gap.to_m) for gap in self.gaps]
         places = zip(
             self.frames, (track.places.chainage_m - START_M).round(2).tolist(), strict=True
         )

@@ -32,7 +32,7 @@ def run(
     from dmcep.core.machine import keep_freed_memory
     from dmcep.service.report import alarm_lines, summary_lines
     from dmcep.service.settings import load_run_settings
-    from dmcep.service.summary import summarise
+    from dmcep.service.summary import summarize
     from dmcep.workflows.running import run_service
 
     if len(source) > 1:
@@ -49,9 +49,9 @@ def run(
     finally:
         for ending, handler in zip(endings, before, strict=True):
             signal.signal(ending, handler)
-    figures = summarise(out, with_findings=False)
-    print(*summary_lines(figures), *alarm_lines(figures), f"Next: dmcep report {out}", sep="\n")
-    if figures["frames"]["missed"] and not figures["frames"]["inspected"] and not stop.is_set():
+    summary = summarize(out, with_findings=False)
+    print(*summary_lines(summary), *alarm_lines(summary), f"Next: dmcep report {out}", sep="\n")
+    if summary.missed and not summary.inspected and not stop.is_set():
         raise DmcepError(f"No frame of {source[0]} could be inspected. The alarms above say why.")
 
 
@@ -64,38 +64,37 @@ def report(
     """Write RUN/report.html: the findings, and the track that was not inspected."""
     from dmcep.service import report as writing
     from dmcep.service.settings import load_run_settings
-    from dmcep.service.summary import summarise
+    from dmcep.service.summary import summarize
 
     check_target(csv, ".csv")
     check_target(page := run / "report.html", ".html")
-    figures = summarise(run, load_run_settings(config).position if config else None)
+    summary = summarize(run, load_run_settings(config).position if config else None)
     if csv:
-        write_atomic(csv, writing.findings_csv(figures, run))
-    save_json(json, figures)
-    write_atomic(page, writing.run_html(run, figures).encode())
+        write_atomic(csv, writing.findings_csv(summary, run))
+    save_json(json, summary.to_json())
+    write_atomic(page, writing.run_html(run, summary).encode())
     print(
-        *writing.summary_lines(figures), *writing.alarm_lines(figures), f"Report: {page}", sep="\n"
+        *writing.summary_lines(summary), *writing.alarm_lines(summary), f"Report: {page}", sep="\n"
     )
 
 
 def status(run: RunFolder, json: Json = None) -> None:
     """Show a run's rate, gaps and alarms, also while it goes on."""
     from dmcep.service.report import alarm_lines, gap_table, summary_lines
-    from dmcep.service.summary import summarise
+    from dmcep.service.summary import summarize
     from dmcep.workflows.running import is_running
 
-    figures = summarise(run, with_findings=False)
-    figures["running"] = is_running(run)
-    ended = figures["sessions"] and figures["sessions"][-1]["ended_s"]
-    print("Running." if figures["running"] else "Ended." if ended else "Cut off.")
-    if latest := figures["telemetry"]:
+    summary, running = summarize(run, with_findings=False), is_running(run)
+    ended = summary.sessions and summary.sessions[-1]["ended_s"]
+    print("Running." if running else "Ended." if ended else "Cut off.")
+    if latest := summary.telemetry:
         print(f"Rate: {latest['fps']:.1f} FPS, as of {time.time() - latest['time_s']:.0f} s ago.")
         for name, value in (latest["board"] or {}).items():
             print(f"  {name}: {value}")
-    print(*summary_lines(figures), *alarm_lines(figures), sep="\n")
-    if figures["gaps"]:
-        print_table(gap_table(figures["gaps"], 10))
-    save_json(json, figures)
+    print(*summary_lines(summary), *alarm_lines(summary), sep="\n")
+    if summary.gaps:
+        print_table(gap_table(summary.gaps, 10))
+    save_json(json, summary.to_json() | {"running": running})
 
 
 def switch(

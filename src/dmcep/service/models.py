@@ -4,11 +4,11 @@ import json
 import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from dmcep.core.config import parse
 from dmcep.service.health import pattern_in_use
 from dmcep.service.position.track import inspecting_sessions
+from dmcep.service.results import Alarm
 from dmcep.service.settings import RunSettings
 from dmcep.service.store import FILE
 from dmcep.tasks.track.fasteners import Pattern
@@ -56,7 +56,7 @@ def read_models(db: sqlite3.Connection, run: Path) -> dict[int, Model]:
     }
 
 
-def checks_off(models: dict[int, Model], bscan: bool) -> list[dict[str, str]]:
+def checks_off(models: dict[int, Model], bscan: bool) -> dict[str, str]:
     off = {}
     for model in models.values():
         if not model.normal and not bscan:
@@ -65,10 +65,10 @@ def checks_off(models: dict[int, Model], bscan: bool) -> list[dict[str, str]]:
             off["fasteners"] = _NOT_SOUND.format(model.normal.fasteners.regular)
         elif not model.pattern:
             off["fasteners"] = "B-scans show no fasteners to account for." if bscan else _NO_PATTERN
-    return [{"check": check, "message": message} for check, message in off.items()]
+    return off
 
 
-def sound_alarms(models: dict[int, Model], settings: RunSettings) -> list[dict[str, Any]]:
+def sound_alarms(models: dict[int, Model], settings: RunSettings) -> list[Alarm]:
     """Only the default can name a class that the model lacks: `run` refuses any other."""
     for model in models.values():
         if model.names and settings.sound and not set(settings.sound) & set(model.names):
@@ -79,5 +79,5 @@ def sound_alarms(models: dict[int, Model], settings: RunSettings) -> list[dict[s
                 f"defect. Name its sound class in --config, as `sound: [{guess}]`, or write "
                 f"`sound: []` if it has none. Its classes are: {', '.join(model.names)}."
             )
-            return [{"kind": "sound", "message": message}]
+            return [Alarm("sound", message)]
     return []

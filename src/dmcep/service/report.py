@@ -4,35 +4,31 @@ import base64
 import csv
 import io
 from pathlib import Path
-from typing import Any
 
 from dmcep.core.table import Table
 from dmcep.reports.chart import COLOURS, RED, Axis, Chart
 from dmcep.reports.page import render
 from dmcep.service.evidence import FOLDER, picture_files
+from dmcep.service.results import Gap, Summary
 
 MOST_EMBEDDED, _MOST_UNRECOGNISED_EMBEDDED = 1500, 300
-UNRECOGNISED = "unrecognised"
-"""It stands in the place of a class, in the page and the CSV."""
 _MOST_GAPS, _STRIP_BINS = 200, 200
 _COLUMNS = "chainage_m,class,score,frame,sightings,x1,y1,x2,y2,evidence"
 
 
-def summary_lines(summary: dict[str, Any]) -> list[str]:
-    frames, gaps = summary["frames"], summary["gaps"]
-    statuses = ", ".join(
-        f"{n} {status}" for status, n in frames["fates"].items() if status != "inspected"
-    )
-    sound = "".join(f" Counted as sound: {n} {x}." for x, n in summary.get("sound", {}).items())
-    bare_m = sum(gap["length_m"] or 0 for gap in gaps)
-    placed = summary["position"]["from_m"] is not None
+def summary_lines(summary: Summary) -> list[str]:
+    gaps, missed = summary.gaps, (x for x in summary.statuses.items() if x[0] != "inspected")
+    statuses = ", ".join(f"{n} {status}" for status, n in missed)
+    sound = "".join(f" Counted as sound: {n} {x}." for x, n in summary.sound.items())
+    bare_m = sum(gap.length_m or 0 for gap in gaps)
+    placed = summary.position.from_m is not None
     return [
-        f"Frames: {frames['inspected']} inspected, {frames['missed']} missed"
+        f"Frames: {summary.inspected} inspected, {summary.missed} missed"
         + (f" ({statuses})." if statuses else "."),
         f"Gaps: {len(gaps)}" + (f", leaving {bare_m:.1f} m not inspected." if placed else "."),
-        *([f"Findings: {len(summary['findings'])}.{sound}"] if "findings" in summary else []),
-        *([_fasteners_line(summary["fasteners"])] if summary.get("fasteners") else []),
-        *(f"Check off ({each['check']}): {each['message']}" for each in summary["checks_off"]),
+        *([f"Findings: {len(summary.findings)}.{sound}"] if summary.findings is not None else []),
+        *([_fasteners_line(summary.fasteners)] if summary.fasteners else []),
+        *(f"Check off ({check}): {message}" for check, message in summary.checks_off.items()),
     ]
 
 
@@ -48,22 +44,22 @@ def _fasteners_line(counts: dict[str, int]) -> str:
     return (line + rest).format(**counts)
 
 
-def alarm_lines(summary: dict[str, Any]) -> list[str]:
-    return [f"Alarm ({each['kind']}): {each['message']}" for each in summary["alarms"]]
+def alarm_lines(summary: Summary) -> list[str]:
+    return [f"Alarm ({each.kind}): {each.message}" for each in summary.alarms]
 
 
-def run_html(run: Path, summary: dict[str, Any]) -> str:
-    sessions = (x for x in summary["sessions"] if x["id"] in summary["inspected_with"])
+def run_html(run: Path, summary: Summary) -> str:
+    sessions = (x for x in summary.sessions if x["id"] in summary.inspected_with)
     models = {(x["bundle"][:12], x["backend"], x["device"]) for x in sessions}
     cards, embedded = _cards(run, summary)
     return render(
         "run.html",
         name=run.resolve().name,
-        summary=[*summary_lines(summary), summary["position"]["method"]],
+        summary=[*summary_lines(summary), summary.position.method],
         alarms=alarm_lines(summary),
         chart=_strip_chart(summary),
-        gaps=gap_table(summary["gaps"], _MOST_GAPS),
-        unrecognised=summary["unrecognised"],
+        gaps=gap_table(summary.gaps, _MOST_GAPS),
+        unrecognised=summary.unrecognised,
         cards=cards,
         embedded=embedded,
         folder=FOLDER,
@@ -71,39 +67,31 @@ def run_html(run: Path, summary: dict[str, Any]) -> str:
     )
 
 
-def gap_table(gaps: list[dict[str, Any]], most: int) -> Table:
-    longest = sorted(gaps, key=lambda gap: (gap["length_m"] or 0, gap["frames"]))[-most:]
+def gap_table(gaps: list[Gap], most: int) -> Table:
+    longest = sorted(gaps, key=lambda gap: (gap.length_m or 0, gap.frames))[-most:]
     rows = [
         (
-            f"{gap['first_frame']} to {gap['last_frame']}",
-            *(
-                "-" if gap[key] is None else f"{gap[key]:.2f}"
-                for key in ("from_m", "to_m", "length_m")
-            ),
-            ", ".join(f"{cause} ({n})" if n else cause for cause, n in gap["causes"].items()),
+            f"{gap.first_frame} to {gap.last_frame}",
+            *("-" if x is None else f"{x:.2f}" for x in (gap.from_m, gap.to_m, gap.length_m)),
+            ", ".join(f"{cause} ({n})" if n else cause for cause, n in gap.causes.items()),
         )
-        for gap in sorted(longest, key=lambda gap: gap["first_number"])
+        for gap in sorted(longest, key=lambda gap: gap.first_number)
     ]
     title = "Not inspected" + f": the longest {most} gaps of {len(gaps)}" * (len(gaps) > most)
     return Table(title, ("frames", "from, m", "to, m", "length, m", "why"), rows, (0, 4))
 
 
-def findings_csv(summary: dict[str, Any], run: Path) -> bytes:
+def findings_csv(summary: Summary, run: Path) -> bytes:
     """The findings, and then the unrecognised fasteners. `evidence` is relative to `run`."""
     file = io.StringIO()
     writer = csv.writer(file)
-    notes = [key for key in ("zone", "side") if any(key in x for x in summary["findings"])]
+    notes = ["zone", "side"] * any(x.zone for x in summary.listed)
     writer.writerow([*_COLUMNS.split(","), *notes])
-    for x in _listed(summary):
-        picture = next((path.as_posix() for path in picture_files(run, x["evidence"])), None)
-        row = x["chainage_m"], _inert(x["name"]), x["score"], _inert(x["frame"]), x["sightings"]
-        writer.writerow((*row, *x["box"], picture, *(x.get(key) for key in notes)))
+    for x in summary.listed:
+        picture = next((path.as_posix() for path in picture_files(run, x.evidence)), None)
+        row = x.chainage_m, _inert(x.name), x.score, _inert(x.frame), x.sightings
+        writer.writerow((*row, *x.box, picture, *(getattr(x, key) for key in notes)))
     return file.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8.
-
-
-def _listed(summary: dict[str, Any]) -> list[dict[str, Any]]:
-    hidden = (each | {"name": UNRECOGNISED, "score": None} for each in summary["unrecognised"])
-    return [*summary["findings"], *hidden]
 
 
 def _inert(text: str) -> str:
@@ -111,25 +99,25 @@ def _inert(text: str) -> str:
     return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def _strip_chart(summary: dict[str, Any]) -> Chart:
+def _strip_chart(summary: Summary) -> Chart:
     """A row for each class, over the gaps in red. Marks that would overlap are drawn as one."""
-    position, found, gaps = summary["position"], _listed(summary), summary["gaps"]
-    placed = position["from_m"] is not None
-    if placed:
-        axis = Axis("chainage, m", position["from_m"], position["to_m"])
-        spans = [(x["from_m"], x["to_m"]) for x in gaps if x["length_m"] is not None]
+    position, found, gaps = summary.position, summary.listed, summary.gaps
+    placed = position.from_m is not None
+    if position.from_m is not None and position.to_m is not None:
+        axis = Axis("chainage, m", position.from_m, position.to_m)
+        spans = [(x.from_m, x.to_m) for x in gaps if x.from_m is not None and x.to_m is not None]
     else:
-        axis = Axis("frame", 0, position["last_number"] + 1)
-        spans = [(x["first_number"], x["first_number"] + x["frames"]) for x in gaps]
-    names, step = sorted({x["name"] for x in found}), (axis.high - axis.low) / _STRIP_BINS
+        axis = Axis("frame", 0, position.last_number + 1)
+        spans = [(x.first_number, x.first_number + x.frames) for x in gaps]
+    names, step = sorted({x.name for x in found}), (axis.high - axis.low) / _STRIP_BINS
     chart = Chart("The line", axis, Axis("", 0, len(names) + 0.3), 1080, 114 + 34 * len(names))
     chart.legend("not inspected", RED)
     for start, end in {(a // (step / 4), b // (step / 4)): (a, b) for a, b in spans}.values():
         chart.span(start, end, RED)
     marks: dict[tuple[str, float], list[float]] = {}
     for each in found:
-        if (at := each["chainage_m"] if placed else each["frame_number"] + 0.5) is not None:
-            marks.setdefault((each["name"], at // step), []).append(at)
+        if (at := each.chainage_m if placed else each.frame_number + 0.5) is not None:
+            marks.setdefault((each.name, at // step), []).append(at)
     for row, name in enumerate(reversed(names)):
         colour = COLOURS[row % len(COLOURS)]
         chart.label((axis.low, row + 0.4), name, colour)
@@ -138,21 +126,21 @@ def _strip_chart(summary: dict[str, Any]) -> Chart:
     return chart
 
 
-def _cards(run: Path, summary: dict[str, Any]) -> tuple[list[tuple[str, str, list[str]]], int]:
+def _cards(run: Path, summary: Summary) -> tuple[list[tuple[str, str, list[str]]], int]:
     """Each one's class, caption and pictures, and how many of them carry their pictures."""
-    found, listed = summary["findings"], _listed(summary)
-    confident = sorted(range(len(found)), key=lambda index: -found[index]["score"])
+    found, listed = summary.findings or [], summary.listed
+    confident = sorted(range(len(found)), key=lambda index: -(found[index].score or 0))
     # A crew must look at those in inspected frames: no gap covers them.
-    hidden = sorted(range(len(found), len(listed)), key=lambda i: not listed[i]["frame_inspected"])
+    hidden = sorted(range(len(found), len(listed)), key=lambda i: not listed[i].frame_inspected)
     embedded, rows = {*confident[:MOST_EMBEDDED], *hidden[:_MOST_UNRECOGNISED_EMBEDDED]}, []
     for index, each in enumerate(listed):
-        at = "" if each["chainage_m"] is None else f"{each['chainage_m']:.2f} m, "
-        pictures = _pictures(run, each["evidence"], index in embedded)
+        at = "" if each.chainage_m is None else f"{each.chainage_m:.2f} m, "
+        pictures = _pictures(run, each.evidence, index in embedded)
         lost = ", no picture kept" * (not pictures)
-        at += f"in the {each['zone']}, " if "zone" in each else ""
-        at += f"{each['side']} crack, " if each.get("side") else ""
-        score = "a fastener is due here" if each["score"] is None else f"score {each['score']:.2f}"
-        rows.append((each["name"], f"{at}frame {each['frame']}, {score}{lost}", pictures))
+        at += f"in the {each.zone}, " if each.zone else ""
+        at += f"{each.side} crack, " if each.side else ""
+        score = "a fastener is due here" if each.score is None else f"score {each.score:.2f}"
+        rows.append((each.name, f"{at}frame {each.frame}, {score}{lost}", pictures))
     return rows, len(embedded)
 
 

@@ -5,7 +5,6 @@ import math
 import sqlite3
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from dmcep.service.position.fasteners import count_fasteners
 from dmcep.service.position.findings import Sightings, objects
 from dmcep.service.position.gaps import metres
 from dmcep.service.position.track import Track, read_track
+from dmcep.service.results import Alarm, Finding, Summary
 from dmcep.service.settings import PositionSettings
 from dmcep.service.store import reading
 from dmcep.service.strips import LOST_COUPLING
@@ -34,9 +34,9 @@ _REMEDIES = dict.fromkeys((*LEARNED_CAUSES, ZOOMED), _UNUSUAL) | {
 }
 
 
-def summarise(
+def summarize(
     run: Path, position: PositionSettings | None = None, with_findings: bool = True
-) -> dict[str, Any]:
+) -> Summary:
     """`position` takes the place of the one that the run was started with."""
     with reading(run) as db:
         sessions = [dict(row) for row in db.execute("SELECT * FROM sessions")]
@@ -50,41 +50,37 @@ def summarise(
         blind = [
             (rows[x[0]], x[1], x[2]) for x in db.execute("SELECT * FROM blind") if x[0] in rows
         ]
-        found = {}
-        if with_findings:
-            found = _findings(db, track, aligned)
-            found |= count_fasteners(db, track, pooled.records, patterns, causes, aligned)
-        alarms = [dict(row) for row in db.execute("SELECT * FROM alarms ORDER BY first_s")]
+        findings, sound = _findings(db, track, aligned) if with_findings else (None, {})
+        fasteners, unrecognised = count_fasteners(
+            db, track, pooled.records, patterns if with_findings else (), causes, aligned
+        )
+        alarms = [Alarm(**row) for row in db.execute("SELECT * FROM alarms ORDER BY first_s")]
         telemetry = db.execute("SELECT * FROM telemetry ORDER BY rowid DESC LIMIT 1").fetchone()
 
     counts = Counter("unjudged" if i in pooled.causes else x["fate"] for i, x in enumerate(frames))
     missing = [*track.gaps(causes), *track.gaps_within(blind, LOST_COUPLING)]
     bscan = any(row["length_m"] for row in frames)
-    return {
-        "frames": {
-            "offered": len(frames),
-            "inspected": counts["inspected"],
-            "missed": len(frames) - counts["inspected"],
-            "fates": dict(counts),
-        },
-        "position": track.position,
-        **found,
-        "gaps": sorted(missing, key=lambda gap: gap["first_number"]),
-        "alarms": [
+    return Summary(
+        statuses=dict(counts),
+        position=track.position,
+        findings=findings,
+        sound=sound,
+        fasteners=fasteners,
+        unrecognised=unrecognised,
+        gaps=sorted(missing, key=lambda gap: gap.first_number),
+        alarms=[
             *alarms,
             *([] if bscan else sound_alarms(models, track.settings)),
             *_frame_alarms(frames, causes, pooled.offset_px),
             *track.alarms,
             *aligned.alarms,
         ],
-        "checks_off": checks_off(models, bscan),
-        "offset_px": pooled.offset_px,
-        "telemetry": telemetry and {**telemetry, "board": json.loads(telemetry["board"] or "null")},
-        "sessions": [
-            {k: v for k, v in each.items() if k not in ("settings", "model")} for each in sessions
-        ],
-        "inspected_with": [*models],
-    }
+        checks_off=checks_off(models, bscan),
+        offset_px=pooled.offset_px,
+        telemetry=telemetry and {**telemetry, "board": json.loads(telemetry["board"] or "null")},
+        sessions=[{k: v for k, v in x.items() if k not in ("settings", "model")} for x in sessions],
+        inspected_with=[*models],
+    )
 
 
 def overruled_frames(run: Path) -> dict[int, str]:
@@ -100,7 +96,9 @@ def _cause(frame: sqlite3.Row) -> str | None:
     return {"inspected": None, "unjudged": frame["detail"]}.get(frame["fate"], frame["fate"])
 
 
-def _findings(db: sqlite3.Connection, track: Track, aligned: Alignment) -> dict[str, Any]:
+def _findings(
+    db: sqlite3.Connection, track: Track, aligned: Alignment
+) -> tuple[list[Finding], dict[str, int]]:
     frames = track.frames
     rows = db.execute("SELECT * FROM sightings ORDER BY frame, rowid").fetchall()
     index = np.searchsorted([row["id"] for row in frames], [row["frame"] for row in rows])
@@ -114,36 +112,37 @@ def _findings(db: sqlite3.Connection, track: Track, aligned: Alignment) -> dict[
             sound[row["name"]] += 1
             continue
         listed.append(
-            {
-                "name": row["name"],
-                "score": row["score"],
-                "chainage_m": metres(chainage_m),
-                "frame": frames[index[best]]["name"],
-                "frame_number": int(track.places.numbers[index[best]]),
-                "box": list(row[3:7]),
-                "sightings": len(group),
-                "evidence": row["evidence"],
-                **({"zone": row["zone"], "side": row["side"]} if row["zone"] else {}),
-            }
+            Finding(
+                name=row["name"],
+                score=row["score"],
+                chainage_m=metres(chainage_m),
+                frame=frames[index[best]]["name"],
+                frame_number=int(track.places.numbers[index[best]]),
+                box=list(row[3:7]),
+                sightings=len(group),
+                evidence=row["evidence"],
+                zone=row["zone"],
+                side=row["side"],
+            )
         )
-    return {"findings": listed, "sound": dict(sound)}
+    return listed, dict(sound)
 
 
 def _frame_alarms(
     frames: list[sqlite3.Row], causes: list[str | None], offset_px: list[float] | None
-) -> list[dict[str, Any]]:
+) -> list[Alarm]:
     latest = dict(zip(causes, frames, strict=True))
     alarms = [
-        {
-            "kind": cause,
-            "message": f"Frames missed: {count}. The last was {latest[cause]['name']}"
+        Alarm(
+            kind=cause,
+            message=f"Frames missed: {count}. The last was {latest[cause]['name']}"
             + (
                 f": {detail}"
                 if (detail := latest[cause]["detail"]) not in ("", cause, DISAGREE)
                 else "."
             )
             + _REMEDIES.get(cause, ""),
-        }
+        )
         for cause, count in Counter(filter(None, causes)).items()
     ]
     width_px = max((row["width_px"] or 0 for row in frames), default=0)
@@ -153,5 +152,5 @@ def _frame_alarms(
             f"Depth lies {right:g} px right of the image and {down:g} px below it. Add "
             f"[{-round(right)}, {-round(down)}] to `source.depth_shift_px`, or align the cameras."
         )
-        alarms.append({"kind": "registration", "message": message})
+        alarms.append(Alarm("registration", message))
     return alarms

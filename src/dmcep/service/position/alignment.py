@@ -11,6 +11,7 @@ from dmcep.core.sequences import runs
 from dmcep.service.position.findings import ALONG
 from dmcep.service.position.placing import Places
 from dmcep.service.position.track import Track
+from dmcep.service.results import Alarm
 from dmcep.tasks.track.fasteners import Pattern
 
 _FITS, _MISFITS, _CONTRADICTS = 0.08, 0.15, 0.25
@@ -30,7 +31,7 @@ class Alignment:
     """By frame, its rows of recognised fasteners, as fractions in the direction of travel."""
     pitch: float | None = None
     """This line's, as a fraction of the frame."""
-    alarms: Sequence[dict[str, Any]] = ()
+    alarms: Sequence[Alarm] = ()
 
 
 def align(
@@ -49,7 +50,7 @@ def align(
             f"chainage. Set `position.ahead` to {edges}. {_REMEDY}"
         )
         unplaced = replace(places, chainage_m=np.full(len(records), np.nan))
-        return Alignment(unplaced, stretches, {}, None, [{"kind": "ahead", "message": message}])
+        return Alignment(unplaced, stretches, {}, None, [Alarm("ahead", message)])
 
     order, rows = np.argsort(places.numbers, kind="stable").tolist(), {}
     for index in order:
@@ -89,14 +90,14 @@ def align(
             "the camera faces the other way, so findings there have no chainage. Check "
             f"`position.ahead`, which may be {_OPPOSITE[track.ahead]}. {_REMEDY}"
         )
-        alarms.append({"kind": "ahead", "message": message})
+        alarms.append(Alarm("ahead", message))
     elif len(stated) >= _PAIRS_POOLED and np.mean(stated > _MISFITS) > 0.5:
         message = (
             "The fasteners of neighbouring frames do not line up, so findings may be misplaced or "
             "listed twice. Under `position`, check `frame_length_m`, `ahead`, and "
             f"`metres_per_frame` or the log. {_REMEDY}"
         )
-        alarms.append({"kind": "alignment", "message": message})
+        alarms.append(Alarm("alignment", message))
     return Alignment(replace(places, chainage_m=chainage_m), stretches, rows, pitch, alarms)
 
 

@@ -12,6 +12,7 @@ from dmcep.service.position.alignment import Alignment
 from dmcep.service.position.findings import ALONG, Sightings, objects
 from dmcep.service.position.gaps import metres
 from dmcep.service.position.track import Track
+from dmcep.service.results import Finding
 from dmcep.tasks.track.fasteners import Box, Pattern
 
 State = Literal["sound", "faulty", "unrecognised", "unjudged"]
@@ -36,10 +37,10 @@ def count_fasteners(
     patterns: Sequence[Pattern | None],
     causes: Sequence[str | None],
     aligned: Alignment,
-) -> dict[str, Any]:
+) -> tuple[dict[str, int] | None, list[Finding]]:
     """The summary's `fasteners` and `unrecognised`. The three sequences go by frame."""
     if not any(patterns):
-        return {"fasteners": None, "unrecognised": []}
+        return None, []
     looks = [*_looks(db, track, records, patterns, causes, aligned)]
     boxes = np.array([x.box for x in looks], float).reshape(-1, 4)
     boxes[:, 1 - ALONG[track.ahead][0] :: 2] = 0, 1  # The lane tells which side it is on.
@@ -52,17 +53,17 @@ def count_fasteners(
         counts[look.state] += 1
         if look.state == "unrecognised":
             listed.append(
-                {
-                    "chainage_m": metres(chainage_m),
-                    "frame": track.frames[look.frame]["name"],
-                    "frame_number": int(track.places.numbers[look.frame]),
-                    "box": [round(x, 4) for x in look.box],
-                    "sightings": len(group),
-                    "evidence": look.evidence,
-                    "frame_inspected": causes[look.frame] is None,
-                }
+                Finding(
+                    chainage_m=metres(chainage_m),
+                    frame=track.frames[look.frame]["name"],
+                    frame_number=int(track.places.numbers[look.frame]),
+                    box=[round(x, 4) for x in look.box],
+                    sightings=len(group),
+                    evidence=look.evidence,
+                    frame_inspected=causes[look.frame] is None,
+                )
             )
-    return {"fasteners": {"due": sum(counts.values()), **counts}, "unrecognised": listed}
+    return {"due": sum(counts.values()), **counts}, listed
 
 
 def _weight(look: Look) -> tuple[bool, bool, bool]:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from dmcep.service.position.placing import Places
+from dmcep.service.results import Gap
 
 NEVER_CAME = "no frame came"
 _LOG_GOES_ON = "the car moved while no frame came"
 _SEAM_M = 0.02
 
 
-def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> Iterator[dict]:
+def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> Iterator[Gap]:
     """Each stretch between two inspected frames that holds a missed frame, or bare track.
 
     `causes` is None for an inspected frame. `from_m` and `to_m` bound what no such frame shows.
@@ -27,17 +28,17 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
         if row in places.count.breaks and np.isnan(places.chainage_m[[order[at - 1], row]]).any()
     ]
 
-    def gap(ends: Sequence[int], number: float, span_m: Sequence[float], why: dict) -> dict:
-        return {
-            "first_frame": names[ends[0]],
-            "last_frame": names[ends[-1]],
-            "first_number": float(number),
-            "frames": sum(why.values()),
-            "from_m": metres(span_m[0]),
-            "to_m": metres(span_m[1]),
-            "length_m": metres(abs(span_m[1] - span_m[0])),
-            "causes": why,
-        }
+    def gap(ends: Sequence[int], number: float, span_m: Sequence[float], why: dict) -> Gap:
+        return Gap(
+            first_frame=names[ends[0]],
+            last_frame=names[ends[-1]],
+            first_number=float(number),
+            frames=sum(why.values()),
+            from_m=metres(span_m[0]),
+            to_m=metres(span_m[1]),
+            length_m=metres(abs(span_m[1] - span_m[0])),
+            causes=why,
+        )
 
     outer = zip((True, False), (order[:1], order[-1:]), places.beyond_m, strict=True)
     for leading, end, far_m in outer:
@@ -96,7 +97,7 @@ def _bare(
 
 def blind_gaps(
     names: Sequence[str], spans: Sequence[tuple[int, float, float]], places: Places, cause: str
-) -> Iterator[dict]:
+) -> Iterator[Gap]:
     """Stretches within inspected frames, given as a frame's index and fractions of its length."""
     joined: list[tuple[int, float, int, float]] = []
     for row, start, end in sorted(spans, key=lambda span: (places.numbers[span[0]], span[1])):
@@ -105,16 +106,16 @@ def blind_gaps(
         joined.append((*(joined.pop()[:2] if goes_on else (row, start)), row, end))
     for first, start, last, end in joined:
         from_m, to_m = places.along(np.array([first, last]), np.array([[start], [end]]))[:, 0]
-        yield {
-            "first_frame": names[first],
-            "last_frame": names[last],
-            "first_number": float(places.numbers[first]),
-            "frames": 0,
-            "from_m": metres(from_m),
-            "to_m": metres(to_m),
-            "length_m": metres(abs(to_m - from_m)),
-            "causes": {cause: 0},
-        }
+        yield Gap(
+            first_frame=names[first],
+            last_frame=names[last],
+            first_number=float(places.numbers[first]),
+            frames=0,
+            from_m=metres(from_m),
+            to_m=metres(to_m),
+            length_m=metres(abs(to_m - from_m)),
+            causes={cause: 0},
+        )
 
 
 def metres(value: Any) -> float | None:

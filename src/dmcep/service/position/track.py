@@ -5,7 +5,6 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from dmcep.service.position.gaps import blind_gaps, gaps, metres
 from dmcep.service.position.logs.loading import PositionLog, load_position_log
 from dmcep.service.position.logs.stored import copied_log
 from dmcep.service.position.placing import Places, place_frames
+from dmcep.service.results import Alarm, Extent, Gap
 from dmcep.service.settings import PositionSettings, RunSettings
 from dmcep.service.store import FILE
 
@@ -28,17 +28,14 @@ class Track:
     """Those of the last session."""
     ahead: str
     """The image's edge that faces the way the car travels."""
-    position: dict[str, Any]
-    """The report's `position`."""
-    alarms: list[dict[str, Any]]
+    position: Extent
+    alarms: list[Alarm]
 
-    def gaps(self, causes: Sequence[str | None]) -> list[dict[str, Any]]:
+    def gaps(self, causes: Sequence[str | None]) -> list[Gap]:
         """What no inspected frame shows. `causes` has None for each frame that was inspected."""
         return [*gaps([row["name"] for row in self.frames], causes, self.places)]
 
-    def gaps_within(
-        self, spans: Sequence[tuple[int, float, float]], cause: str
-    ) -> list[dict[str, Any]]:
+    def gaps_within(self, spans: Sequence[tuple[int, float, float]], cause: str) -> list[Gap]:
         """Stretches of inspected frames, each as an index and fractions along the car's travel."""
         return [*blind_gaps([row["name"] for row in self.frames], spans, self.places, cause)]
 
@@ -69,28 +66,26 @@ def read_track(db: sqlite3.Connection, run: Path, position: PositionSettings | N
     )
     known_m = np.append(places.edges_m, places.beyond_m)
     known_m = known_m[np.isfinite(known_m)]
-    summary = {
-        "method": places.method,
-        "from_m": metres(known_m.min()) if known_m.size else None,
-        "to_m": metres(known_m.max()) if known_m.size else None,
-        "last_number": places.numbers.max(initial=0),
-    }
+    extent = Extent(
+        method=places.method,
+        from_m=metres(known_m.min()) if known_m.size else None,
+        to_m=metres(known_m.max()) if known_m.size else None,
+        last_number=places.numbers.max(initial=0),
+    )
     ahead = "right" if np.isfinite(strips_m).any() else position.ahead
     alarms = _alarms(places, log if position.log else None)
-    return Track(frames, places, settings, ahead, summary, alarms)
+    return Track(frames, places, settings, ahead, extent, alarms)
 
 
-def _alarms(places: Places, log: PositionLog | None) -> list[dict[str, Any]]:
+def _alarms(places: Places, log: PositionLog | None) -> list[Alarm]:
     alarms = []
     if (unplaced := int(np.isnan(places.chainage_m).sum())) and places.why_unplaced:
         why = ", or ".join(places.why_unplaced)
-        alarms.append(
-            {"kind": "position", "message": f"{unplaced} frames have no chainage: {why}."}
-        )
+        alarms.append(Alarm("position", f"{unplaced} frames have no chainage: {why}."))
     if log and (log.doubts or log.set_aside):
         counts = ", ".join(f"{cause} ({count})" for cause, count in log.set_aside.items())
         sentences = [f"Rows set aside: {counts}."] * bool(counts) + log.doubts
-        alarms.append({"kind": "position log", "message": " ".join(sentences)})
+        alarms.append(Alarm("position log", " ".join(sentences)))
     return alarms
 
 

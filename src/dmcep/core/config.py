@@ -49,11 +49,14 @@ def read_yaml(path: Path, as_text: bool = False) -> dict[str, Any]:
     return content or {}
 
 
-def decoded_text(content: bytes, path: Path, encoding: str = "UTF-8") -> str:
-    """Text in another encoding is refused, since a guess could garble a class's name."""
+def decoded_text(content: bytes, path: Path, encoding: str = "UTF-8", zeros: bool = False) -> str:
+    """Text in another encoding is refused, since a guess could garble a class's name.
+
+    With `zeros` it may hold zero bytes, as a log does after a power cut.
+    """
     try:
         text = content.decode(encoding)
-        if "\0" in text:  # UTF-16 without its mark passes for UTF-8.
+        if not zeros and "\0" in text:  # UTF-16 without its mark passes for UTF-8.
             raise UnicodeDecodeError(encoding, content, at := content.index(0), at, "")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dmcep.service.position.counting import RESTART, Count, Frames, count_frames
-from dmcep.service.position.logs.loading import CHAINAGE, PositionLog
+from dmcep.service.position.logs.loading import PositionLog
+from dmcep.service.position.logs.text import CHAINAGE
 from dmcep.service.settings import PositionSettings
 from dmcep.service.thumbnails import likeness
 

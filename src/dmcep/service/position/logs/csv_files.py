@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dmcep.core.config import decoded_text
 from dmcep.core.errors import DmcepError
 from dmcep.service.position.logs.cells import decimal_mark, degrees, number, seconds
 from dmcep.service.position.logs.text import (
@@ -21,7 +22,6 @@ from dmcep.service.position.logs.text import (
     POOREST_HDOP,
     Fault,
     Readings,
-    decoded,
     parse_in_blocks,
 )
 
@@ -114,7 +114,7 @@ class _Layout:
 
 
 def read_csv(content: bytes, path: Path) -> Readings:
-    text = decoded(content, path)
+    text = decoded_text(content, path, zeros=True)
     text = unicodedata.normalize("NFKC", text)  # Full-width digits and commas.
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")

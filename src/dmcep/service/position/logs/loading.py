@@ -15,7 +15,6 @@ from dmcep.service.position.logs.order import in_order, named, unwrapped
 from dmcep.service.position.logs.receivers import SENTENCE, read_gpx, read_nmea
 from dmcep.service.position.logs.text import CHAINAGE, DISTANCE, FIXES, Fault, Readings
 
-__all__ = ["CHAINAGE", "DISTANCE", "PositionLog", "load_position_log"]
 _LARGEST_MB = 500
 
 

@@ -9,15 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from dmcep.core.config import decoded_text
 from dmcep.core.errors import DmcepError
-from dmcep.service.position.logs.text import (
-    FIXES,
-    POOREST_HDOP,
-    Fault,
-    Readings,
-    decoded,
-    parse_in_blocks,
-)
+from dmcep.service.position.logs.text import FIXES, POOREST_HDOP, Fault, Readings, parse_in_blocks
 
 SENTENCE = re.compile(r"\$[A-OQ-Z][A-Z](?:RMC|GGA|GLL|GNS|ZDA),[^$*\r\n]*(?:\*[0-9A-Fa-f]{2})?")
 _POINT = re.compile(r"<trkpt\b[^<>]*/>|<trkpt\b(?:[^<]|<(?!/?trkpt\b))*</trkpt\s*>")
@@ -95,7 +89,10 @@ def read_gpx(content: bytes, path: Path, growing: bool) -> Readings:
     """The whole track points, so that a file still open, or cut by a power failure, is read."""
     declared = re.match(rb"<\?xml[^>]*encoding=[\"']([\w-]+)", content)
     whole = content[: content.rfind(b">") + 1]
-    text = decoded(whole, path, declared[1].decode() if declared else "utf-8-sig")
+    try:
+        text = decoded_text(whole, path, declared[1].decode() if declared else "UTF-8", zeros=True)
+    except (LookupError, UnicodeError) as error:
+        raise DmcepError(f"{path}, line 1: the text is not UTF-8. Save it as UTF-8.") from error
     text = re.sub(r"(?s)<!--.*?-->", "", text)
     blocks = parse_in_blocks(text, "</trkpt>", _points, "gpx")
     times_s, longitudes, latitudes, faults = np.concatenate(blocks).T

@@ -10,7 +10,8 @@ import numpy as np
 
 from dmcep.core.errors import DmcepError
 from dmcep.service.naming import TIME_STAMP
-from dmcep.service.position.logs.loading import CHAINAGE, PositionLog, load_position_log
+from dmcep.service.position.logs.loading import PositionLog, load_position_log
+from dmcep.service.position.logs.text import CHAINAGE
 from dmcep.service.store import Store
 
 _EVERY_S, _RETRY_S, _MOST_LOAD = 1.0, 10.0, 0.02

@@ -3,11 +3,8 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from pathlib import Path
 
 import numpy as np
-
-from dmcep.core.errors import DmcepError
 
 CHAINAGE, DISTANCE, FIXES = "chainage_m", "distance_m", "fixes"
 POOREST_HDOP, POOREST_ACCURACY_M = 20, 50
@@ -41,16 +38,6 @@ class Readings:
     """Metres, or for fixes longitude + 1j * latitude in degrees."""
     faults: np.ndarray
     doubts: list[str] = field(default_factory=list)
-
-
-def decoded(content: bytes, path: Path, encoding: str = "utf-8-sig") -> str:
-    try:
-        return content.decode(encoding)
-    except (UnicodeError, LookupError) as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise DmcepError(
-            f"{path}, line {line}: the text is not UTF-8. Save it as UTF-8."
-        ) from error
 
 
 def parse_in_blocks(

@@ -1,7 +1,7 @@
 """The one evaluator. It takes any detector."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -40,18 +40,12 @@ class Evaluation:
     @cached_property
     def classes(self) -> dict[str, Scores]:
         """The scores of each class that has labelled objects."""
-        return {
-            name: _scores(matches, threshold)
-            for name, matches, threshold in zip(
-                self.names, self.matches, self.thresholds, strict=True
-            )
-            if matches.objects.any()
-        }
+        rows = zip(self.names, self.matches, self.thresholds, strict=True)
+        return {name: _scores(matches, at) for name, matches, at in rows if matches.objects.any()}
 
     @cached_property
     def overall(self) -> Scores:
-        table = [list(asdict(scores).values()) for scores in self.classes.values()]
-        return Scores(*np.mean(table, 0).tolist())
+        return Scores(*np.mean([astuple(each) for each in self.classes.values()], 0).tolist())
 
     def to_json(self) -> dict[str, Any]:
         unmeasured = dict.fromkeys(asdict(self.overall))

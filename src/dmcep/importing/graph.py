@@ -1,6 +1,7 @@
 """Reads someone else's ONNX detector, and finds which of its inputs is which."""
 
 import graphlib
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,9 +71,8 @@ def read_graph(path: Path) -> onnx.ModelProto:
         _sort_nodes(model.graph)
         onnx.checker.check_model(model)
     except (DecodeError, ValueError, KeyError, onnx.checker.ValidationError) as error:
-        cause = (str(error).splitlines() or ["unknown"])[0][:200]
         raise DmcepError(
-            f"{path} is not a usable ONNX graph ({cause}). Export the model with "
+            f"{path} is not a usable ONNX graph ({_cause(error)}). Export the model with "
             "torch.onnx.export, and keep any .data file beside it."
         ) from error
     return model
@@ -120,10 +120,11 @@ def _sort_nodes(graph: onnx.GraphProto) -> None:
 
 
 def _bytes(tensor: TensorProto) -> int:
-    count = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    for side in tensor.dims:
-        count *= side
-    return int(count)
+    return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+
+
+def _cause(error: Exception) -> str:
+    return (str(error).splitlines() or ["unknown"])[0][:200]
 
 
 def _ports(model: onnx.ModelProto) -> list[list[Port]]:
@@ -186,7 +187,6 @@ def _fixed(model: onnx.ModelProto, inputs: list[Planes]) -> onnx.ModelProto:
         newer.ir_version = max(newer.ir_version, 9)
         return tidied(newer, shapes)
     except Exception as error:  # Converter and simplifier raise whatever their C++ does.
-        cause = (str(error).splitlines() or ["unknown"])[0][:200]
         raise ValueError(
-            f"It cannot be simplified ({cause}). Export it with opset {OPSET}."
+            f"It cannot be simplified ({_cause(error)}). Export it with opset {OPSET}."
         ) from error

@@ -45,11 +45,8 @@ def wrapped(
         if imported.depth == imported.image:
             image = graph.op("Concat", image, depth, axis=1)
         else:
-            _feed(
-                graph,
-                graph.op("Concat", *[depth] * imported.depth.channels, axis=1),
-                imported.depth,
-            )
+            repeated = graph.op("Concat", *[depth] * imported.depth.channels, axis=1)
+            _feed(graph, repeated, imported.depth)
     _feed(graph, image, imported.image)
     graph.nodes += inner.graph.node
     outputs = _decode(graph, layout, spec, size) if layout else list(inner.graph.output)

@@ -15,19 +15,14 @@ def profile_bundle(bundle: Bundle, name: str | None = None, variant: str | None 
     key, feed = str(backend.graph_key), to_feed(bundle.selftest_frames()[:1])
     layers, graph = backend.layers(bundle.graph(key), feed), bundle.manifest.graphs[key]
     in_float = [conv for layer in layers for conv in layer.float_convs if graph.precision == "int8"]
+    modules = *([IMPORTED] if bundle.manifest.input.conventions else MODULES), OTHER
     return Profile(
         FORMAT,
         device_of(name),
         name,
         graph.precision,
         bundle.manifest.provenance,
-        {
-            module: sum(layer.ms for layer in layers if layer.module == module) / graph.batch
-            for module in (
-                *([IMPORTED] if bundle.manifest.input.conventions else MODULES),
-                OTHER,
-            )
-        },
+        {each: sum(x.ms for x in layers if x.module == each) / graph.batch for each in modules},
         tuple(conv for conv in in_float if conv not in graph.float_layers),
         {layer.name: layer.ms / graph.batch for layer in layers if layer.reformat},
         backend.variant,

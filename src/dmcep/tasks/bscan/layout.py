@@ -30,6 +30,9 @@ class Box:
     def of(self, pixels: np.ndarray) -> np.ndarray:
         return pixels[self.top : self.bottom, self.left : self.right]
 
+    def padded(self, px: int) -> "Box":
+        return Box(max(self.left - px, 0), max(self.top - px, 0), self.right + px, self.bottom + px)
+
 
 def background_of(image: np.ndarray) -> np.ndarray:
     """Of the commonest colours, the one on which most small coloured marks lie."""
@@ -79,34 +82,34 @@ def text_boxes(image: np.ndarray, background: np.ndarray) -> list[Box]:
     ink = ((strength > 2 * INK) & (luma > 0.3 * cv2.dilate(luma, np.ones((5, 5))))).astype(np.uint8)
     _, labels, stats, _ = cv2.connectedComponentsWithStats(ink)
     glyphs = np.zeros_like(ink)
-    bent: list[tuple[int, int, int, int]] = []
-    found = []
+    bent, found = [], []
     for label, (x, y, width, height, _) in enumerate(stats.tolist()):
         if label and 6 <= height <= 30 and width < 8 * height:
-            own = labels[y : y + height, x : x + width] == label
-            glyphs[y : y + height, x : x + width] = 1
+            box = Box(x, y, x + width, y + height)
+            own = box.of(labels) == label
+            box.of(glyphs)[:] = 1
             # A lone L or R in an upper corner has an upright stem, and an echo slopes.
             cornered = (
                 y < 12 and min(x, ink.shape[1] - x - width) < 16 and height / 3 < width <= height
             )
             if cornered and own[:, :2].mean(0).max() > 0.9:
-                found.append(Box(max(x - 2, 0), max(y - 2, 0), x + width + 2, y + height + 2))
+                found.append(box.padded(2))
             strokes = np.diff(own, axis=0, prepend=False, append=False).sum(0) // 2
             if (strokes > 1).mean() > 0.35 and (strokes > 1).sum() > 1:
-                bent.append((x, y, width, height))
+                bent.append(box)
     words = cv2.morphologyEx(glyphs, cv2.MORPH_CLOSE, np.ones((1, 15), np.uint8))
     for x, y, width, height, _ in cv2.connectedComponentsWithStats(words)[2][1:].tolist():
-        letters = [b for b in bent if x <= b[0] < x + width and y <= b[1] < y + height]
+        letters = [b for b in bent if x <= b.left < x + width and y <= b.top < y + height]
         box = Box(x, y, x + width, y + height)
         hues = cv2.blur(box.of(image) - background, (3, 3))[box.of(ink) > 0]
         hues /= np.linalg.norm(hues, axis=1, keepdims=True).clip(1)
         plain = np.percentile(hues @ np.median(hues, 0), 10) > 0.97 if len(hues) else False
-        tall = [b[2] for b in letters if b[3] > 0.55 * height]
+        tall = [b.width for b in letters if b.height > 0.55 * height]
         # Letters fill a row along their tops and one along their feet. A crack's strokes do not.
         filled, third = box.of(ink).mean(1), height // 3 + 1
         level = min(filled[:third].max(), filled[-third:].max()) > 0.25
         if plain and level and sum(tall) > max(width / 3, (0.9 if len(tall) > 1 else 2.5) * height):
-            found.append(Box(max(x - 2, 0), max(y - 2, 0), box.right + 2, box.bottom + 2))
+            found.append(box.padded(2))
     return found
 
 
@@ -144,8 +147,7 @@ def shaded_bands(image: np.ndarray, background: np.ndarray) -> list[tuple[Box, n
         )
         # A toolbar has the window's whole width, and lies at its edge.
         if beside and box.top and box.bottom < len(image):
-            wider = Box(max(box.left - 3, 0), max(box.top - 3, 0), box.right + 3, box.bottom + 3)
-            bands.append((wider, np.median(box.of(image), (0, 1))))
+            bands.append((box.padded(3), np.median(box.of(image), (0, 1))))
     return bands
 
 
@@ -260,21 +262,11 @@ def _divided(walls: np.ndarray, drawn: np.ndarray) -> list[tuple[int, int]]:
 
 def _between_frames(strength: np.ndarray, column: Box, area: Box) -> list[Box]:
     """The rows along which both sides of a frame run, or else all of them."""
-    sides = []
+    sides, upright = [], np.ones((_LEAST_PX - 1, 1), np.uint8)
     for edge in column.left - 1, column.right:
-        strip = strength[
-            column.top : column.bottom, max(edge - 2, area.left) : min(edge + 3, area.right)
-        ]
-        upright = (
-            cv2.morphologyEx(
-                (strip > INK / 2).astype(np.uint8),
-                cv2.MORPH_OPEN,
-                np.ones((_LEAST_PX - 1, 1), np.uint8),
-            )
-            if strip.size
-            else strip
-        )
-        sides.append(upright.any(1))
+        strip = replace(column, left=max(edge - 2, area.left), right=min(edge + 3, area.right))
+        ink = (strip.of(strength) > INK / 2).astype(np.uint8)
+        sides.append((cv2.morphologyEx(ink, cv2.MORPH_OPEN, upright) if ink.size else ink).any(1))
     boxes = [
         replace(column, top=column.top + top, bottom=column.top + bottom)
         for top, bottom in runs(sides[0] & sides[1])

@@ -218,9 +218,7 @@ def _with_lines(
         if row not in drawn
     ]
     lined = np.isin(np.arange(draft.height), drawn if len(drawn) > 2 else list(shared))
-    traced = np.flatnonzero(
-        heavy & ~np.isin(np.arange(draft.height), [x for y in found for x in y])
-    )
+    traced = np.setdiff1d(np.flatnonzero(heavy), [row for own in found for row in own])
     ends = _zone_ends([(a + b - 1) // 2 for a, b in runs(lined)], traced, draft.height)
     line_colour = None if colour is None else _rgb(colour)
     drawn_rows = tuple(drawn) if drawn and tuple(drawn) != ends else None

@@ -45,7 +45,8 @@ def build_plan(graph: bytes, settings: BuildSettings, timing_cache: Path | None 
     if trt.__name__ == "tensorrt_rtx":  # It times no kernels while it builds.
         timing_cache = None
     if timing_cache:
-        timings = config.create_timing_cache(_read(timing_cache))
+        known = timing_cache.read_bytes() if timing_cache.exists() else b""
+        timings = config.create_timing_cache(known)
         # TensorRT refuses a corrupt cache, and one from another device.
         if timings is None or not config.set_timing_cache(timings, False):
             timings = config.create_timing_cache(b"")
@@ -62,10 +63,6 @@ def build_plan(graph: bytes, settings: BuildSettings, timing_cache: Path | None 
     if timing_cache:
         write_atomic(timing_cache, bytes(timings.serialize()))
     return bytes(plan)
-
-
-def _read(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""
 
 
 def _set_capabilities(trt: Any, config: Any, capabilities: tuple[int, ...]) -> None:

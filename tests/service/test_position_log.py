@@ -360,3 +360,10 @@ def test_an_hour_of_poor_fixes_loses_only_the_wild_ones(read):
     assert 7 <= log.set_aside["jump"] < 30
     assert np.nanmax(abs(at(log, seconds) - true_m)) < 30  # Of 45 km.
     assert np.isnan(at(log, seconds)).mean() < 0.01
+
+
+def test_a_line_whose_name_begins_like_a_sum_is_read_and_a_sum_is_not(read):
+    rows = "Summit,0,1100.5\nSumter,10,1090.5\nSumme,20,1080.5\nTotals:,30,1070.5\n"
+    np.testing.assert_allclose(
+        read(f"line,frame,chainage_m\n{rows}").rows, [(0, 1100.5), (10, 1090.5)]
+    )

@@ -53,6 +53,7 @@ _UNITS_M = {
     for unit, metres in (("m", 1), ("km", 1e3), ("mm", 1e-3))
 }
 _UNFIXED = {"v", "n", "-1", "false", "no", "none", "nofix", "no fix", "no_fix", "invalid", "void"}
+_REMARK = re.compile("#|(total[es]?|sum(s|a|ma|me|mary)?)(?![a-z])", re.IGNORECASE)
 _HEADER_LINES = 50
 
 
@@ -79,7 +80,7 @@ class _Layout:
         """Key, two values and a fault. None for a line of words, such as a repeated header."""
         named = dict(zip(self.columns, cells, strict=False))
         texts = [named.get(name, "") for name in self.wanted]
-        if not re.search(r"\d", "".join(texts)) or re.match("(?i)#|total|sum", cells[0]):
+        if not re.search(r"\d", "".join(texts)) or _REMARK.match(cells[0]):
             return None
         if "".join(cells[len(self.columns) :]).strip():
             raise ValueError("it has more cells than the header")

@@ -50,6 +50,8 @@ def test_a_section_keeps_the_defaults_that_it_does_not_state(tmp_path):
         ("model: {fusion: sum}", "dwmff, concat"),
         ("size: [1", "not valid YAML"),
         ("- 1", "holds no settings"),
+        ("size: 64\nsize: 96", "line 2: `size` is a duplicate key"),
+        ("panes:\n- {x: 0, y: 0}\n- {x: 0, x: 9}", "line 3: `x` is a duplicate key"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_remedy(tmp_path, text, message):

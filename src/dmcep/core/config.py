@@ -112,6 +112,8 @@ def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str | 
 
 def _check_keys(node: yaml.Node | None, path: Path) -> None:
     """YAML would let the later of two equal keys win, in silence."""
+    for item in node.value if isinstance(node, yaml.SequenceNode) else ():
+        _check_keys(item, path)
     seen = set()
     for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
         if (name := str(key.value)) in seen:

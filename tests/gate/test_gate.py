@@ -272,7 +272,7 @@ def test_counted_cost_needs_no_clock(gate, bundle, baseline):
     assert gate("--no-speed", speeds=[]) == (1, ["graph size in MB", "GFLOP"])
 
 
-def test_a_slowdown_of_the_whole_machine_cancels_out_and_our_own_does_not(monkeypatch):
+def test_a_slowdown_of_the_whole_machine_cancels_out_and_our_own_does_not():
     now = [0.0]
 
     def taking(seconds):
@@ -283,11 +283,8 @@ def test_a_slowdown_of_the_whole_machine_cancels_out_and_our_own_does_not(monkey
 
         return job
 
-    monkeypatch.setattr(relative, "_own_clock", lambda: now[0])
-    monkeypatch.setattr(relative, "_reference", lambda _: taking(0.01))
-    jobs = {"network": taking(0.02), "end_to_end": taking(0.035)}
-    monkeypatch.setattr(relative, "stage_jobs", lambda *_: jobs)
-    speed = relative.relative_speed(None, [], 0.001, None)
+    jobs = taking(0.01), taking(0.02), taking(0.035)
+    speed = relative.speed_ratios(jobs, 0.001, lambda: now[0])
     assert (speed.network, speed.end_to_end) == pytest.approx((2, 3.5))
 
 
@@ -296,7 +293,7 @@ def test_a_slowdown_of_the_whole_machine_cancels_out_and_our_own_does_not(monkey
 def test_the_packaged_reference_graphs_run(backend, precision, side):
     reference = relative.reference_like(backend, precision)
     assert reference.runtime == backend
-    assert relative._reference(reference)()[0].shape == (1, 32, side, side)
+    assert relative.reference_job(reference)()[0].shape == (1, 32, side, side)
 
 
 def test_names_stay_text():

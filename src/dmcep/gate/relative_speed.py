@@ -1,7 +1,7 @@
 """Speed as a ratio to a fixed graph, which a shared and busy machine can still measure."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -32,10 +32,15 @@ def relative_speed(
 ) -> Speed:
     """`detector` must use one thread: several would wait for whichever is preempted."""
     stages = stage_jobs(detector, samples)
-    jobs = _reference(against), stages["network"], stages["end_to_end"]
+    jobs = reference_job(against), stages["network"], stages["end_to_end"]
     with one_opencv_thread():
-        _rounds(jobs, 0)
-        windows = [_rounds(jobs, seconds / _WINDOWS) for _ in range(_WINDOWS)]
+        return speed_ratios(jobs, seconds, _own_clock)
+
+
+def speed_ratios(jobs: Sequence[Job], seconds: float, clock: Callable[[], float]) -> Speed:
+    """`jobs` are the reference, the network, and the whole detector."""
+    _rounds(jobs, 0, clock)
+    windows = [_rounds(jobs, seconds / _WINDOWS, clock) for _ in range(_WINDOWS)]
     reference, network, end_to_end = np.concatenate(windows).T
     # A stall of our own comes back in every window, and one of the machine's does not.
     p99 = min(np.percentile(each[:, 2], 99) / np.median(each[:, 0]) for each in windows)
@@ -44,7 +49,7 @@ def relative_speed(
     )
 
 
-def _reference(reference: Reference) -> Job:
+def reference_job(reference: Reference) -> Job:
     """It shares no code with the backends, or a slowdown in that code would cancel out."""
     graph = (files("dmcep.gate") / f"{reference.graph}.onnx").read_bytes()
     return _BARE_RUNNERS[reference.runtime](graph)
@@ -75,15 +80,15 @@ def _on_onnxruntime(graph: bytes) -> Job:
 _BARE_RUNNERS = {"onnxruntime": _on_onnxruntime, "openvino": _on_openvino}
 
 
-def _rounds(jobs: Sequence[Job], seconds: float) -> np.ndarray:
+def _rounds(jobs: Sequence[Job], seconds: float, clock: Callable[[], float]) -> np.ndarray:
     """Rounds x jobs, in seconds. Each round calls each job once."""
     rows: list[np.ndarray] = []
     end = time.monotonic() + seconds
     while len(rows) < (_LEAST_ROUNDS if seconds else 3) or time.monotonic() < end:
-        ticks = [_own_clock()]
+        ticks = [clock()]
         for job in jobs:
             job()
-            ticks.append(_own_clock())
+            ticks.append(clock())
         rows.append(np.diff(ticks))
     return np.array(rows)
 

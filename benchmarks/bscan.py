@@ -70,9 +70,11 @@ def ablations(
     seed: Annotated[list[int], typer.Option()] = [0, 1],  # noqa: B006
 ) -> None:
     """With as few training images as the paper has."""
-    from dmcep.train.recipe import BSCAN_RECIPE
+    from dmcep.tasks.bscan.task import BscanTask
+    from dmcep.train.recipe import default_recipe
     from dmcep.train.run import BEST, train
 
+    defaults = default_recipe(BscanTask)
     show_log(logging.WARNING)
     keep_freed_memory()
     write_bscan_set(out / "data", {"train": 180, "val": 100, "test": 500}, seed=2)
@@ -82,7 +84,7 @@ def ablations(
         "RGB": (replace(clean, instrument=None), UNCHANGED),
         "planes": (noisy, UNCHANGED),
         "planes, denoised": (clean, UNCHANGED),
-        "planes, denoised, augmented": (clean, BSCAN_RECIPE.schedule.augment),
+        "planes, denoised, augmented": (clean, defaults.schedule.augment),
     }
     runs: dict[str, list] = {name: [] for name in variants}
     rows, before = [], None
@@ -90,10 +92,10 @@ def ablations(
         alarms = []
         for each in seed:
             schedule = replace(
-                BSCAN_RECIPE.schedule, epochs=10, learning_rate=0.006, augment=augment, seed=each
+                defaults.schedule, epochs=10, learning_rate=0.006, augment=augment, seed=each
             )
-            model = replace(BSCAN_RECIPE.model, width=0.125)
-            recipe = replace(BSCAN_RECIPE, model=model, schedule=schedule, validate_every=10)
+            model = replace(defaults.model, width=0.125)
+            recipe = replace(defaults, model=model, schedule=schedule, validate_every=10)
             train(dataset, folder := out / f"{name} {each}", recipe, resume=True)
             detector = Detector(folder / BEST)
             chosen = with_chosen_thresholds(evaluate_split(detector, dataset, "val"))

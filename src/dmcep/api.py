@@ -62,15 +62,14 @@ def train(
     from dmcep.model.device import pick_device
     from dmcep.train import run
     from dmcep.train.distributed import init_distributed
-    from dmcep.train.recipe import BSCAN_RECIPE, Recipe
+    from dmcep.train.recipe import default_recipe
     from dmcep.workflows.detector import Detector
 
     if minutes is not None and not 0 < minutes < float("inf"):
         raise DmcepError(f"The time limit is {minutes} minutes. Give a number above 0.")
     dataset = _dataset(data)
     overrides = _given(size=imgsz, schedule=_given(epochs=epochs, batch=batch))
-    defaults = BSCAN_RECIPE if dataset.instrument else Recipe()
-    settings = _settings("train", defaults, recipe, overrides)
+    settings = _settings("train", default_recipe(dataset.task), recipe, overrides)
     init_distributed(pick_device(device))
     opened = Detector(teacher, throughput=True) if teacher else None
     start = Path(init) if init else None

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 
 from dmcep import DmcepError
-from dmcep.data.augment import Augmentation, training_view
+from dmcep.data.augment import Augmentation, augmented_sample
 from dmcep.data.frames import FrameSet
+from dmcep.tasks import task_of
 from dmcep.tasks.bscan.cracks import crack_side
 from dmcep.tasks.bscan.echoes import read_echoes
-from dmcep.train.batches import _shown
-from dmcep.train.recipe import BSCAN_RECIPE
+from dmcep.tasks.bscan.task import BscanTask
+from dmcep.train.batches import epoch_indices
+from dmcep.train.recipe import default_recipe
 from dmcep.vision.boxes import Labels
 from dmcep.vision.instrument import MIRRORED, PROBES
-from dmcep.vision.preprocess import prepare
 from dmcep.vision.spec import InputSpec
 
 
@@ -60,10 +61,12 @@ def test_another_palette_gives_the_same_planes_with_its_profile(instrument, rend
     swapped = dict(zip(PROBES, [*list(instrument.probes.values())[1:], (255, 255, 0)], strict=True))
     other = replace(instrument, background=(20, 20, 60), probes=swapped)
     spec, image = InputSpec(160, 672, 10, instrument=instrument), render(0).image
-    theirs = prepare(spec.reading(other), recoloured(image, instrument, other), None)
-    np.testing.assert_array_equal(theirs.image, prepare(spec, image, None).image)
+    theirs = task_of(task_of(spec).with_instrument(other)).prepare(
+        recoloured(image, instrument, other), None
+    )
+    np.testing.assert_array_equal(theirs.image, task_of(spec).prepare(image, None).image)
     with pytest.raises(DmcepError, match="over a tenth"):
-        spec.reading(replace(instrument, mm_per_px=3))
+        task_of(spec).with_instrument(replace(instrument, mm_per_px=3))
 
 
 @pytest.mark.parametrize("lossy", [False, True])
@@ -112,7 +115,7 @@ def test_a_mirror_swaps_forward_and_backward_probes(scans, instrument):
     frames = FrameSet(scans, "train", InputSpec(160, 672, 10, instrument=instrument))
     index = next(i for i, labels in enumerate(frames.labels) if len(labels.classes))
     mirror = Augmentation(flip_across=1, shear=0)
-    view, labels = training_view(frames, index, mirror, 0, np.random.default_rng(0))
+    view, labels = augmented_sample(frames, index, mirror, 0, np.random.default_rng(0))
     before = frames.frame(index).image
     assert MIRRORED == "BADCFEHGI"
     np.testing.assert_array_equal(view.image, before[:, ::-1, [1, 0, 3, 2, 5, 4, 7, 6, 8, 9]])
@@ -130,7 +133,7 @@ def test_shear_and_crop_move_the_box_with_its_echo_and_keep_its_rows(instrument,
         frame=lambda _: SimpleNamespace(image=planes),
         labels=[Labels(np.array([[300, 20, 320, 30.0]]), np.array([0]))],
     )
-    view, labels = training_view(
+    view, labels = augmented_sample(
         frames, 0, Augmentation(shear=0.3), 512, np.random.default_rng(seed)
     )
     rows, columns = np.nonzero(view.image[..., 8])
@@ -145,4 +148,5 @@ def test_frames_of_rare_classes_are_shown_three_times():
         class_count=3, labels=[SimpleNamespace(classes=np.array(x, int)) for x in held]
     )
     frames = type("Frames", (), {**vars(frames), "__len__": lambda _: len(held)})()
-    assert np.bincount(_shown(frames, BSCAN_RECIPE.schedule)).tolist() == [1, 1, 1, 3, 1, 3]
+    shown = epoch_indices(frames, default_recipe(BscanTask).schedule)
+    assert np.bincount(shown).tolist() == [1, 1, 1, 3, 1, 3]

@@ -8,7 +8,8 @@ from dmcep.core.errors import DmcepError
 from dmcep.importing.spec import ImportSpec
 from dmcep.runtime.backends.tensorrt.build import BuildSettings
 from dmcep.service.settings import RunSettings
-from dmcep.train.recipe import BSCAN_RECIPE, Recipe
+from dmcep.tasks.bscan.task import BscanTask
+from dmcep.train.recipe import Recipe, default_recipe
 
 ROOT = Path(__file__).parents[2]
 KINDS = {
@@ -29,7 +30,7 @@ def test_every_shipped_file_loads_and_changes_something(path):
     if path.stem == "import-example":
         assert parse(ImportSpec, read_yaml(path), path).depth.scale == 1 / 20000
     else:
-        defaults = BSCAN_RECIPE if "bscan" in path.stem else kind()
+        defaults = default_recipe(BscanTask) if "bscan" in path.stem else kind()
         assert load_settings(kind, path, defaults) != defaults
 
 

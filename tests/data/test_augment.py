@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dmcep.data.augment import Augmentation, training_view
+from dmcep.data.augment import Augmentation, augmented_sample
 from dmcep.train.batches import crop_side
 from dmcep.train.recipe import Schedule
 from dmcep.vision.boxes import Labels
@@ -35,14 +35,14 @@ def extent(mask):
 @pytest.mark.parametrize("seed", range(20))
 def test_image_depth_and_box_move_together(seed):
     settings = Augmentation(mosaic=0, affine=0.8, turn_deg=10, light=0, shift=0.05)
-    frame, labels = training_view(OneBlock(), 0, settings, 0, np.random.default_rng(seed))
+    frame, labels = augmented_sample(OneBlock(), 0, settings, 0, np.random.default_rng(seed))
     np.testing.assert_allclose(extent(frame.image[..., 0] > 127), labels.boxes[0], atol=1.1)
     np.testing.assert_allclose(extent(frame.depth > 0.5), labels.boxes[0], atol=1.1)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_box_of_a_mosaic_lies_on_its_block(seed):
-    frame, labels = training_view(
+    frame, labels = augmented_sample(
         OneBlock(), 0, Augmentation(light=0), 96, np.random.default_rng(seed)
     )
     assert len(labels.boxes)
@@ -53,7 +53,7 @@ def test_every_box_of_a_mosaic_lies_on_its_block(seed):
 
 def test_light_leaves_depth_alone():
     views = [
-        training_view(OneBlock(), 0, Augmentation(light=light), 0, np.random.default_rng(0))[0]
+        augmented_sample(OneBlock(), 0, Augmentation(light=light), 0, np.random.default_rng(0))[0]
         for light in (0, 1)
     ]
     assert (views[0].image != views[1].image).any()
@@ -64,7 +64,7 @@ def test_weather_changes_the_image_and_nothing_else(train_frames):
     still = Augmentation(0, 0, shift=0, flip_across=0, flip_along=0, light=0)
     for seed in range(9):
         (clear, labels), (harsh, same) = (
-            training_view(
+            augmented_sample(
                 train_frames, 0, replace(still, weather=x), 0, np.random.default_rng(seed)
             )
             for x in (0, 1)
@@ -84,6 +84,6 @@ def test_a_crowd_region_moves_as_an_object_does(val_frames):
     frames = copy.copy(val_frames)
     frames.labels = [replace(each, crowd=each) for each in val_frames.labels]
     for seed in range(4):
-        _, labels = training_view(frames, seed, Augmentation(), 160, np.random.default_rng(seed))
+        _, labels = augmented_sample(frames, seed, Augmentation(), 160, np.random.default_rng(seed))
         assert len(labels.boxes)
         assert labels.in_crowd(labels.boxes, labels.classes).all()

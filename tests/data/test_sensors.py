@@ -10,7 +10,7 @@ from dmcep.core.errors import DmcepError
 from dmcep.data.check import check_dataset
 from dmcep.data.dataset import open_dataset
 from dmcep.data.survey import survey
-from dmcep.vision.preprocess import prepare
+from dmcep.tasks import task_of
 from dmcep.vision.spec import DepthSpec, InputSpec, Sensor, UsualDepth
 
 FLOAT_MIN = np.finfo(np.float32).min
@@ -121,42 +121,44 @@ def test_the_sensor_travels_in_the_spec(saved, pairs, clean, form):
     """Training learns the clean set's relief, and single frames need no set around them."""
     theirs = converted(pairs, form)
     ours, wanted = (survey(each, 64, with_depth=True) for each in (saved(theirs), clean))
-    assert_same([prepare(ours, *pair) for pair in theirs], frames(clean, wanted))
+    assert_same([task_of(ours).prepare(*pair) for pair in theirs], frames(clean, wanted))
 
 
 @pytest.mark.parametrize("form", CODES)
 def test_a_single_frame_with_another_hole_code_is_right(pairs, clean, spec, form):
-    assert_same([prepare(spec, *pair) for pair in converted(pairs, form)], frames(clean, spec))
+    assert_same(
+        [task_of(spec).prepare(*pair) for pair in converted(pairs, form)], frames(clean, spec)
+    )
 
 
 def test_one_pixel_of_65535_is_a_hole(pairs, spec):
     image, depth = pairs[-1]
     zero, code = depth.copy(), depth.copy()
     zero[7, 9], code[7, 9] = 0, 65535
-    assert_same([prepare(spec, image, code)], [prepare(spec, image, zero)])
+    assert_same([task_of(spec).prepare(image, code)], [task_of(spec).prepare(image, zero)])
 
 
 def test_the_highest_reading_of_a_stretched_map_is_no_hole():
     depth = np.random.default_rng(0).normal(55000, 2000, (128, 128)).clip(1, 64000).astype("u2")
     depth[0, 0] = 65535
     spec = InputSpec(128, 128, 1, DepthSpec("uint16", 4000.0))
-    assert np.isfinite(prepare(spec, np.zeros_like(depth, np.uint8), depth).depth).all()
+    assert np.isfinite(task_of(spec).prepare(np.zeros_like(depth, np.uint8), depth).depth).all()
 
 
 @pytest.mark.parametrize("form", HEIGHTS)
 def test_a_single_frame_of_heights_is_refused_until_its_sensor_is_stated(pairs, spec, form):
     pair = converted(pairs, form)[0]
     with pytest.raises(DmcepError, match="depth_signed: true"):
-        prepare(spec, *pair)
+        task_of(spec).prepare(*pair)
     stated = spec.with_sensor(Sensor(depth_signed=True))
-    assert_same([prepare(stated, *pair)], [prepare(spec, *pairs[0])])
+    assert_same([task_of(stated).prepare(*pair)], [task_of(spec).prepare(*pairs[0])])
 
 
 def test_a_signed_model_takes_no_unsigned_frame_for_signed(saved, pairs, clean):
     spec = survey(saved(converted(pairs, "int16")), 64, with_depth=True)
     lifted = converted(pairs, "heights plus 32768")
     with pytest.raises(DmcepError, match="depth_signed: false"):
-        prepare(spec, *lifted[0])
+        task_of(spec).prepare(*lifted[0])
     assert_same(frames(saved(lifted), spec), frames(clean, survey(clean, 64, with_depth=True)))
 
 
@@ -209,7 +211,7 @@ def test_a_dark_frame_has_the_bit_depth_of_its_set(saved, pairs, spec, bits):
     wanted, theirs = frames(saved(narrow), spec), saved(wide)
     assert_same(frames(theirs, spec), wanted)
     trained = replace(spec, sensor=survey(theirs, 64, with_depth=True).sensor)
-    assert_same([prepare(trained, *wide[1])], wanted[1:2])
+    assert_same([task_of(trained).prepare(*wide[1])], wanted[1:2])
     assert_same(frames(saved(wide[1:2] * 4), trained), wanted[1:2] * 4)
 
 
@@ -219,7 +221,7 @@ def test_a_bit_depth_that_the_frames_cannot_tell_is_asked_for(saved, pairs, spec
         frames(saved(wide), spec)
     assert_same(frames(saved(wide, "image_bits: 12"), spec), frames(saved(narrow), spec))
     with pytest.raises(DmcepError, match="taken to have 10 bits"):
-        prepare(spec.with_sensor(Sensor(image_bits=10)), *list(widened(pairs, 12))[1][0])
+        task_of(spec.with_sensor(Sensor(image_bits=10))).prepare(*list(widened(pairs, 12))[1][0])
 
 
 def test_detect_settles_the_sensor_from_its_files(cli, saved, dataset, lean_bundle, tmp_path):

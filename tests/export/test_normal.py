@@ -9,7 +9,8 @@ import pytest
 from dmcep.data.synth.track import NAMES
 from dmcep.export.fastener_fit import fit_pattern
 from dmcep.tasks.track.fasteners import Pattern, Seen, due_places
-from dmcep.tasks.track.health import DISAGREE, frame_fault, learn_bounds
+from dmcep.tasks.track.frame_statistics import survey
+from dmcep.tasks.track.health import DISAGREE, fault, learn_bounds
 from dmcep.vision.boxes import Labels
 from dmcep.vision.preprocess import Frame
 
@@ -26,6 +27,10 @@ def bounds(val_frames):
 @pytest.fixture(scope="module")
 def unseen(train_frames):
     return [frame for frame, _ in train_frames]
+
+
+def frame_fault(frame, bounds=None):
+    return fault(survey(frame, bounds.likeness if bounds else None).figures, bounds)
 
 
 def gray(change):

@@ -14,7 +14,7 @@ from torch import nn
 from dmcep import Detector
 from dmcep.core.errors import DmcepError
 from dmcep.runtime.bundle import Bundle
-from dmcep.vision.preprocess import prepare
+from dmcep.tasks import task_of
 from dmcep.workflows import importing
 
 HEIGHT, WIDTH = 64, 96
@@ -31,7 +31,9 @@ IMAGE = np.random.default_rng(0).integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)
 @pytest.fixture(autouse=True)
 def quick_frames(monkeypatch):
     """Rendering track would take most of the time here."""
-    monkeypatch.setattr(importing, "selftest_frames", lambda spec, _: [prepare(spec, IMAGE, None)])
+    monkeypatch.setattr(
+        importing, "selftest_frames", lambda spec, _: [task_of(spec).prepare(IMAGE, None)]
+    )
 
 
 class Planted(nn.Module):

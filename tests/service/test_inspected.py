@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 
 from dmcep.service.evidence import Evidence
-from dmcep.service.health import NO_FASTENERS
 from dmcep.service.report import findings_csv, run_html, summary_lines
 from dmcep.service.settings import RunSettings
 from dmcep.service.store import FILE
 from dmcep.service.summary import overruled_frames, summarize
 from dmcep.tasks.track.health import DISAGREE
+from dmcep.tasks.track.inspection import NO_FASTENERS
 from dmcep.workflows.running import run_service
 
 START_M, ADVANCE_M, PITCH_M, FRAME_M, PX = 12_000, 0.8, 0.62, 1.1, 640

@@ -17,9 +17,9 @@ from dmcep import Detector, DmcepError
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.service import recorder, store
 from dmcep.service.position.track import inspecting_sessions
-from dmcep.service.registration import shifted
 from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.summary import summarize
+from dmcep.tasks.track.registration import shifted
 from dmcep.workflows.running import run_service
 
 

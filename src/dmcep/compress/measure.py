@@ -9,7 +9,6 @@ import onnx
 from dmcep.compress.budget import Budget
 from dmcep.compress.costs import CostModel
 from dmcep.core.log import log
-from dmcep.data.degrade import degradations
 from dmcep.data.frames import FrameSet
 from dmcep.eval.bootstrap import compare
 from dmcep.eval.evaluate import Evaluation, evaluate
@@ -25,6 +24,7 @@ from dmcep.model.network import Dmcep
 from dmcep.model.torch_backend import torch_pipeline
 from dmcep.perf.timing import time_interleaved
 from dmcep.runtime.backends import BACKENDS
+from dmcep.tasks import task_of
 from dmcep.vision.preprocess import to_feed
 from dmcep.vision.spec import TARGETS, Precision, Target
 
@@ -156,5 +156,5 @@ class Measurer:
         return self._degraded(self.baselines[0])
 
     def _degraded(self, exported: ExportedModel) -> dict[str, Evaluation]:
-        conditions = degradations(self.val.spec)
+        conditions = task_of(self.val.spec).degradations
         return evaluate_degraded(exported.pipeline(), self.val, conditions, self.degraded_frames)

@@ -7,7 +7,6 @@ from dmcep.compress.budget import Budget
 from dmcep.compress.measure import Measurer, Metrics
 from dmcep.compress.passes.base import Step
 from dmcep.compress.search import GRAPH
-from dmcep.data.degrade import blankings, degradations
 from dmcep.data.frames import FrameSet
 from dmcep.eval.bootstrap import compare
 from dmcep.eval.diagnosis import diagnose, missed_objects
@@ -17,6 +16,7 @@ from dmcep.eval.robustness import evaluate_degraded
 from dmcep.export.exported import ExportedModel
 from dmcep.export.graphs import Graph
 from dmcep.runtime.profile import Profile
+from dmcep.tasks import task_of
 from dmcep.vision.spec import Precision, Target
 
 
@@ -104,8 +104,8 @@ def summarize(
     before, after = (evaluate(detector, frames) for detector in detectors)
     comparison = compare(before, after)
 
-    guarded = degradations(frames.spec)
-    conditions = [*guarded, *blankings(frames.spec)]
+    guarded = task_of(frames.spec).degradations
+    conditions = [*guarded, *task_of(frames.spec).blankings]
     harmed, also = (evaluate_degraded(each, frames, conditions, count) for each in detectors)
     drops = {name: compare(harmed[name], also[name]).map50_95 for name in harmed}
     return Summary(

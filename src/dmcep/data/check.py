@@ -15,11 +15,8 @@ from dmcep.data.forecast import RunForecast, decoded_pair
 from dmcep.data.partners import orphans, passed_over_in, unread_type
 from dmcep.data.sample import Sample
 from dmcep.data.survey import usual_depth
-from dmcep.tasks.bscan.echoes import PLANES
 from dmcep.tasks.track.health import LEARNED_CAUSES
 from dmcep.vision.depth import DepthFigures, check_figures, depth_figures
-from dmcep.vision.preprocess import fitted
-from dmcep.vision.spec import InputSpec
 
 
 @dataclass
@@ -112,16 +109,13 @@ def _examine(dataset: Dataset, sample: Sample, forecast: RunForecast) -> _Findin
         found.crowd_regions = len(labels.crowd.classes) if labels.crowd else 0
     except DmcepError as error:
         found.problems.append(str(error))
-    spec = InputSpec(32, 32, PLANES if dataset.instrument else 1, instrument=dataset.instrument)
     try:
-        if dataset.instrument:
-            found.thumbnail = thumbnail(sample.frame(spec).image)
-            return found
         image, depth, found.kind = decoded_pair(dataset, sample)
+        with sample.naming_files():
+            found.thumbnail = thumbnail(dataset.task.only(sample.rail).fit(image, None).image)
     except DmcepError as error:
         found.problems.append(str(error))
         return found
-    found.thumbnail = thumbnail(fitted(spec, image, None).image)
     if depth is not None:
         valid = depth[np.isfinite(depth) & (depth != 0)]
         found.figures, found.hole_share = depth_figures(depth), 1 - valid.size / depth.size

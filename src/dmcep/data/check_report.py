@@ -22,7 +22,7 @@ def check_table(dataset: Dataset, reports: Mapping[str, SplitReport]) -> Table:
 
 def check_notes(dataset: Dataset, reports: Mapping[str, SplitReport]) -> Iterator[str]:
     """What is no problem, but should be known."""
-    if not dataset.instrument and (sensor := _sensor_keys(dataset)):
+    if sensor := _sensor_keys(dataset):
         yield f"The sensor, as data.yaml would state it: {', '.join(sensor)}"
     if count := sum(report.crowd_regions for report in reports.values()):
         yield f"Crowd regions (`iscrowd`) set aside, as COCO does: {count}"

@@ -17,7 +17,8 @@ from dmcep.data.named_boxes import NamedBoxes, plain_name, read_named
 from dmcep.data.partners import images_in, paired
 from dmcep.data.sample import Sample, partner_folder, readable_pairs
 from dmcep.data.splitting import seeded_split
-from dmcep.tasks.bscan.panes import labels_of_rail
+from dmcep.tasks import task_of, task_of_data
+from dmcep.tasks.base import Task
 from dmcep.vision.boxes import Labels
 from dmcep.vision.instrument import Instrument
 from dmcep.vision.preprocess import Frame
@@ -46,6 +47,10 @@ class Dataset:
     folders: Mapping[str, list[Path]] = field(default_factory=dict)
     """By split, the folders that were searched for images."""
 
+    @cached_property
+    def task(self) -> Task:
+        return task_of_data(self.instrument)
+
     @property
     def sensor(self) -> Sensor:
         """What the frames' values mean, as data.yaml states it or as the frames show it."""
@@ -53,7 +58,7 @@ class Dataset:
 
     def reading(self, spec: InputSpec) -> InputSpec:
         """The spec with which a model reads this set's frames."""
-        return spec.reading(self.instrument) if spec.instrument else self._survey().applied_to(spec)
+        return task_of(spec).for_source(self._survey, self.instrument)
 
     def _survey(self) -> SensorSurvey:
         with _SURVEYING:
@@ -89,16 +94,14 @@ class Dataset:
                 f"{folder} has no label files for `{split}`. Put one for each image, with the "
                 f"same stem, in {partner_folder(folder, 'labels') or folder}."
             )
-        if self.instrument and self.instrument.panes:
-            return [replace(x, rail=rail) for x in samples for rail in self.instrument.rails]
-        return samples
+        return [replace(x, rail=rail) for x in samples for rail in self.task.rails] or samples
 
     def labels(self, sample: Sample) -> Labels:
         """In fractions of the frame."""
         labels = sample.labels(self.names)
-        if sample.rail is None or self.instrument is None:
+        if sample.rail is None:
             return labels
-        return labels_of_rail(labels, self.instrument, sample.rail, sample.read(False)[0].shape[1])
+        return self.task.labels_of(sample.rail, labels, sample.read(False)[0].shape[1])
 
     def load(self, sample: Sample, spec: InputSpec) -> tuple[Frame, Labels]:
         """The frame at the network's size, and its labels in those pixels."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from dmcep.core.sequences import spread
 from dmcep.data.dataset import Dataset
 from dmcep.data.sample import Sample
 from dmcep.data.survey import camera_spec
+from dmcep.tasks import task_of
 from dmcep.tasks.track import frame_statistics as figures
 from dmcep.tasks.track import health
 from dmcep.vision.depth import depth_kind
-from dmcep.vision.preprocess import Frame, decoded, fitted
+from dmcep.vision.preprocess import Frame, fitted
 from dmcep.vision.spec import DepthSpec, InputSpec
 
 _LONG_SIDE = 320
@@ -28,7 +30,8 @@ class RunForecast:
         self._dataset = dataset
         self._spec = InputSpec(_LONG_SIDE, _LONG_SIDE, 1, DepthSpec("uint16", 1.0))
         self._bounds: health.Bounds | None = None
-        if dataset.instrument:
+        self._applies = "normal" in dataset.task.checks
+        if not self._applies:
             return
         with suppress(DmcepError):  # Whatever is wrong with `val` is reported with it.
             val = dataset.samples("val")
@@ -40,6 +43,8 @@ class RunForecast:
 
     def fault(self, image: np.ndarray, depth: np.ndarray | None) -> str | None:
         """Why `run` would not judge this decoded pair."""
+        if not self._applies:
+            return None
         likeness = self._bounds.likeness if self._bounds else None
         shown = figures.survey(fitted(self._spec, image, depth), likeness).figures
         # Even if all of `val` is mostly holes: a bundle made from other data would not judge it.
@@ -59,5 +64,5 @@ def decoded_pair(
     with sample.naming_files():
         image, depth = sample.read(dataset.has_depth)
         stored = None if depth is None else DepthSpec(depth_kind(depth), 1.0)
-        spec = InputSpec(_LONG_SIDE, _LONG_SIDE, 1, stored, sensor=dataset.sensor)
-        return *decoded(spec, image, depth), stored.kind if stored else None
+        spec = replace(dataset.task.spec, depth=stored, sensor=dataset.sensor)
+        return *task_of(spec).decode(image, depth), stored.kind if stored else None

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from dmcep.core.errors import DmcepError, StreamError
 from dmcep.data.labels import read_labels
 from dmcep.data.named_boxes import NamedBoxes
+from dmcep.tasks import task_of
 from dmcep.vision.boxes import Labels
 from dmcep.vision.images import has_depth_page, names_in, read_pair, read_pixels, unmarked
-from dmcep.vision.preprocess import Frame, prepare
+from dmcep.vision.preprocess import Frame, Pair
 from dmcep.vision.spec import InputSpec
 
 
@@ -26,27 +25,22 @@ class Sample:
     keypoint_values: int = 0
     """How many numbers follow the box in a YOLO row."""
     rail: str | None = None
-    """A B-scan with panes is one sample for each of its rails."""
+    """One of the task's `rails`, if a picture is several samples."""
 
     def labels(self, names: Sequence[str]) -> Labels:
         """In fractions of the frame."""
         return read_labels(self.label, names, self.image, self.keypoint_values)
 
-    def read(self, with_depth: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    def read(self, with_depth: bool) -> Pair:
         if not with_depth:
             return read_pixels(self.image), None
         if self.depth is None and not has_depth_page(self.image):
             raise DmcepError(f"{self.image} has no depth partner. {self._depth_remedy()}")
         return read_pair(self.image, self.depth or self.image)
 
-    def reading(self, spec: InputSpec) -> InputSpec:
-        if self.rail is None or spec.instrument is None:
-            return spec
-        return replace(spec, instrument=spec.instrument.only(self.rail))
-
     def frame(self, spec: InputSpec) -> Frame:
         with self.naming_files():
-            return prepare(self.reading(spec), *self.read(spec.depth is not None))
+            return task_of(spec).only(self.rail).prepare(*self.read(spec.depth is not None))
 
     @contextmanager
     def naming_files(self) -> Iterator[None]:
@@ -74,7 +68,7 @@ class Sample:
         return self.image.with_name(f"{self.image.stem}_depth.png")
 
 
-def readable_pairs(samples: Iterable[Sample]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+def readable_pairs(samples: Iterable[Sample]) -> Iterator[Pair]:
     """For a survey. A bad file is passed over here, and reported when its turn comes."""
     for sample in samples:
         with suppress(DmcepError, OSError):

@@ -7,11 +7,10 @@ from dmcep.core.parallel import ordered_map
 from dmcep.core.sequences import spread
 from dmcep.data.dataset import Dataset
 from dmcep.data.sample import Sample, readable_pairs
-from dmcep.tasks.bscan.echoes import PLANES
 from dmcep.vision.depth import DepthFigures, as_depth, depth_figures, depth_kind, level_depth
 from dmcep.vision.pixels import eight_bit
 from dmcep.vision.sensor import SensorSurvey
-from dmcep.vision.spec import STRIDES, DepthSpec, InputSpec, Sensor, UsualDepth
+from dmcep.vision.spec import DepthSpec, InputSpec, Sensor, UsualDepth, input_size
 
 _SURVEYED = 64
 _RANGE_PERCENTILE = 99
@@ -19,9 +18,8 @@ _RANGE_PERCENTILE = 99
 
 def survey(dataset: Dataset, long_side: int, with_depth: bool) -> InputSpec:
     """The input that keeps the frames' aspect, their colour if they have any, and their relief."""
-    if instrument := dataset.instrument:
-        size = _input_size(np.array([instrument.height, instrument.width]), long_side)
-        return InputSpec(*size, PLANES, instrument=instrument)
+    if known := dataset.task.known_input(long_side):
+        return known
     return camera_spec(surveyed(dataset.samples("train")), dataset.sensor, long_side, with_depth)
 
 
@@ -30,18 +28,13 @@ def camera_spec(
 ) -> InputSpec:
     looks = ordered_map(lambda sample: _shape_and_colour(sample, sensor), samples)
     shapes, colours = zip(*looks, strict=True)
-    height, width = _input_size(np.median(shapes, 0), long_side)
+    height, width = input_size(np.median(shapes, 0).tolist(), long_side)
     depth = depth_spec(samples, (width, height), sensor) if with_depth else None
     return InputSpec(height, width, 3 if any(colours) else 1, depth, sensor=sensor)
 
 
 def surveyed(samples: list[Sample]) -> list[Sample]:
     return samples[:: max(len(samples) // _SURVEYED, 1)]
-
-
-def _input_size(shape: np.ndarray, long_side: int) -> tuple[int, int]:
-    height, width = (shape / shape.max() * long_side / STRIDES[-1]).round().clip(1) * STRIDES[-1]
-    return int(height), int(width)
 
 
 def _shape_and_colour(sample: Sample, sensor: Sensor) -> tuple[tuple[int, ...], bool]:

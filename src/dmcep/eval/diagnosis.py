@@ -11,7 +11,6 @@ from dmcep.eval.evaluate import Evaluation
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.vision.boxes import pairwise_iou
 from dmcep.vision.pictures import close_ups
-from dmcep.vision.preprocess import decoded
 
 MOST_PICTURED = 100
 _SAME_OBJECT_IOU = 0.5
@@ -43,7 +42,6 @@ def missed_objects(
 ) -> list[dict[str, Any]]:
     """Every labelled object that `original` reports and `result` does not. The first have JPEGs."""
     missed: list[dict[str, Any]] = []
-    scan = detector.spec.instrument is not None
     for frame, (sample, labels) in enumerate(zip(samples, result.labels, strict=True)):
         before, after = (_answers(each, frame)[0] for each in (original, result))
         for index in np.flatnonzero(
@@ -52,7 +50,7 @@ def missed_objects(
             box, pictures = sample.labels(result.names).boxes[index], []
             if len(missed) < MOST_PICTURED:
                 pair = sample.read(detector.spec.depth is not None)
-                pictures = close_ups(*(pair if scan else decoded(detector.spec, *pair)), box)
+                pictures = close_ups(*detector.task.decode(*pair), box)
             missed.append(
                 {
                     "image": sample.image.name,

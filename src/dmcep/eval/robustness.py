@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dmcep.data.degrade import Degradation
 from dmcep.data.frames import FrameSet
 from dmcep.eval.evaluate import Evaluation, evaluate
 from dmcep.runtime.pipeline import Pipeline
+from dmcep.tasks.base import Degradation
 
 
 def evaluate_degraded(

@@ -10,6 +10,7 @@ from dmcep.core.sequences import spread
 from dmcep.data.frames import FrameSet
 from dmcep.eval.evaluate import Evaluation
 from dmcep.export.fastener_fit import fit_pattern
+from dmcep.tasks import task_of
 from dmcep.tasks.track.fasteners import Pattern, Place, Seen, as_seen, due_places, zoom
 from dmcep.tasks.track.frame_statistics import survey
 from dmcep.tasks.track.health import (
@@ -34,8 +35,8 @@ _learned: WeakKeyDictionary[FrameSet, Normal | None] = WeakKeyDictionary()
 
 
 def learn_normal(val: FrameSet, validation: Evaluation) -> Normal | None:
-    """`validation` is the model's result on `val`. None for B-scans, and for too few frames."""
-    if val.spec.instrument:
+    """`validation` is the result on `val`. None for too few frames, or a task without it."""
+    if "normal" not in task_of(val.spec).checks:
         return None
     if val not in _learned:
         _learned[val] = _from_frames(val, validation.names)

@@ -1,7 +1,7 @@
 """Writes a bundle."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
@@ -11,8 +11,7 @@ import numpy as np
 from dmcep.core.files import sha256, staged_folder, write_atomic, write_json
 from dmcep.core.machine import cpu_description
 from dmcep.data.frames import FrameSet
-from dmcep.data.synth import bscan, track
-from dmcep.data.synth.camera import COUNTS_PER_MM
+from dmcep.data.synth.examples import example_frame
 from dmcep.export.exported import ExportedModel
 from dmcep.export.normal import learn_normal
 from dmcep.runtime.bundle import (
@@ -24,27 +23,17 @@ from dmcep.runtime.bundle import (
     graph_file,
     pack_frames,
 )
-from dmcep.vision.instrument import PACKAGED, load_instrument
-from dmcep.vision.preprocess import Frame, prepare
-from dmcep.vision.spec import DepthSpec, InputSpec
+from dmcep.vision.preprocess import Frame
+from dmcep.vision.spec import InputSpec
 
 _SELFTEST_FRAMES = 3
-_RAIL_HEIGHT_MM = 228
 
 
 def selftest_frames(spec: InputSpec, val: FrameSet | None) -> list[Frame]:
     """Frames of the user's data, which show the most; without data, rendered ones."""
     if val:
         return val.balanced(_SELFTEST_FRAMES)
-    rngs = [np.random.default_rng(seed) for seed in range(_SELFTEST_FRAMES)]
-    if spec.instrument:
-        own = load_instrument(PACKAGED)
-        scans = (bscan.render(own, own.width, rng).image for rng in rngs)
-        return [prepare(replace(spec, instrument=own), image, None) for image in scans]
-    depth = spec.depth and DepthSpec("uint16", _RAIL_HEIGHT_MM * COUNTS_PER_MM)
-    rendered = (track.render(640, rng) for rng in rngs)
-    spec = replace(spec, depth=depth, sensor=None)
-    return [prepare(spec, image, relief) for image, relief, _ in rendered]
+    return [example_frame(spec, np.random.default_rng(seed)) for seed in range(_SELFTEST_FRAMES)]
 
 
 def write_bundle(

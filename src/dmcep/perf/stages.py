@@ -6,8 +6,8 @@ from typing import Any
 
 from dmcep.core.parallel import batched
 from dmcep.data.sample import Sample
-from dmcep.runtime.pipeline import Pair, Pipeline
-from dmcep.vision.preprocess import Feed, prepare, to_feed
+from dmcep.runtime.pipeline import Pipeline
+from dmcep.vision.preprocess import Feed, Pair, to_feed
 
 TIMED_FRAMES = 8
 Job = Callable[[], object]
@@ -20,7 +20,7 @@ def stage_jobs(detector: Pipeline, samples: Sequence[Sample]) -> dict[str, Job]:
         return sample.read(detector.spec.depth is not None)
 
     def preprocess(pair: Pair) -> Feed:
-        return to_feed([prepare(samples[0].reading(detector.spec), *pair)])
+        return to_feed([detector.task.only(samples[0].rail).prepare(*pair)])
 
     pairs = [decode(sample) for sample in samples]
     feeds = [preprocess(pair) for pair in pairs]

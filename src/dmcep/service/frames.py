@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from dmcep.runtime.pipeline import Pair
+from dmcep.vision.preprocess import Pair
 from dmcep.vision.spec import Stream
 
 Status = Literal["inspected", "unjudged", "dropped", "unpaired", "unreadable", "failed", "waiting"]

@@ -1,26 +1,19 @@
 """All that is done to one frame. It runs on worker threads, and always ends in a status."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 
 from dmcep.core.errors import StreamError
 from dmcep.runtime.pipeline import Pipeline
-from dmcep.service import health
 from dmcep.service.evidence import Evidence
-from dmcep.service.frames import MissedError, Outcome, Sighting, SourceFrame, Status
-from dmcep.service.registration import measure_offset, shifted
+from dmcep.service.frames import MissedError, Outcome, Sighting, SourceFrame
 from dmcep.service.settings import RunSettings
-from dmcep.service.strips import LOST_COUPLING, Strip
+from dmcep.tasks.base import Inspection, InspectionContext
 from dmcep.tasks.track.fasteners import Box
-from dmcep.tasks.track.health import DISAGREE
 from dmcep.tasks.track.normal import Normal
-from dmcep.vision.detections import Detections
-from dmcep.vision.instrument import Instrument
-from dmcep.vision.pictures import close_ups
-from dmcep.vision.preprocess import decoded, fitted
 
 _CAPPED = "more objects than the network reports"
 
@@ -36,9 +29,7 @@ class Inspector:
         self, frame: SourceFrame, previous: SourceFrame | None, check_register: bool
     ) -> Outcome:
         try:
-            if self.detector.spec.instrument:
-                return self._strip(frame, previous, self.detector.spec.instrument)
-            return self._pair(frame, check_register)
+            return self._inspect(frame, previous, check_register)
         except MissedError as error:
             return Outcome(frame.name, frame.time_s, error.status, str(error))
         except StreamError as error:
@@ -46,77 +37,51 @@ class Inspector:
         except Exception as error:  # Each runtime has errors of its own.
             return Outcome(frame.name, frame.time_s, "failed", f"{type(error).__name__}: {error}")
 
-    def _pair(self, frame: SourceFrame, check_register: bool) -> Outcome:
-        image, depth = decoded(self.detector.spec, *frame.load())
-        stamp = frame.stamp()
-        if depth is not None and any(shift := self.settings.source.depth_shift_px):
-            depth = shifted(depth, shift, image.shape[1])
-        prepared = fitted(self.detector.spec, image, depth)
-        (found,) = self.detector.detect([(prepared, image.shape)])
-        in_fractions = found.scaled(1 / image.shape[1], 1 / image.shape[0])
-        verdict = health.judge(
-            prepared, in_fractions, self.detector.names, self.normal, self.settings
+    def _inspect(
+        self, frame: SourceFrame, previous: SourceFrame | None, check_register: bool
+    ) -> Outcome:
+        settings, step_m = self.settings, self.settings.position.metres_per_frame
+        context = InspectionContext(
+            partial(_image_of, previous),
+            self.normal,
+            settings.sound,
+            settings.source.depth_shift_px,
+            step_m / (settings.position.frame_length_m or step_m) if step_m else None,
+            check_register,
         )
-        fault = _CAPPED * found.capped if verdict.fault is None else verdict.fault
-        # Where the streams disagree, an offset may be the cause.
-        measurable = check_register and fault in ("", DISAGREE)
-        key = f"{frame.name} {stamp}"
-
-        def pictures(box: np.ndarray) -> list[bytes]:
-            return close_ups(image, depth, box / (image.shape[1::-1] * 2))
+        pair, stamp = frame.load(), frame.stamp()
+        result = self.detector.task.inspect(self.detector, pair, context)
+        fault, key = result.fault or _CAPPED * result.found.capped, f"{frame.name} {stamp}"
 
         @cache  # Places that could not be located share one picture of the whole frame.
         def evidence(box: Box) -> str | None:
-            return self.evidence.keep(
-                f"{key} due {box}", lambda: close_ups(image, depth, np.array(box))
-            )
+            box_px = np.multiply(box, result.size_px * 2)
+            return self.evidence.keep(f"{key} due {box}", partial(result.close_ups, box_px))
 
-        return replace(
-            _seen(frame, stamp, fault, image.shape[1]),
-            signatures=health.signatures(prepared),
-            offset_px=measure_offset(image, depth) if measurable and depth is not None else None,
-            sightings=self._sightings(key, found, image.shape, pictures),
-            unrecognised=tuple(Sighting("", 0, x, evidence(x)) for x in verdict.unrecognised),
-            health=verdict.record,
+        return Outcome(
+            frame.name,
+            frame.time_s,
+            "unjudged" if fault else "inspected",
+            fault,
+            stamp,
+            width_px=result.size_px[0],
+            sightings=tuple(self._sightings(key, result)),
+            unrecognised=tuple(Sighting("", 0, x, evidence(x)) for x in result.unrecognised),
+            **result.measured,
         )
 
-    def _strip(
-        self, frame: SourceFrame, previous: SourceFrame | None, instrument: Instrument
-    ) -> Outcome:
-        strip, stamp = (
-            Strip(frame.load()[0], previous.load if previous else None, instrument),
-            frame.stamp(),
-        )
-        found, silent, width = strip.detect(self.detector), strip.uncoupled(), strip.width
-        mostly_silent = 2 * sum(end - max(start, 0) for start, end in silent) > width
-        fault = LOST_COUPLING * mostly_silent or _CAPPED * found.capped
-        shape = strip.image.shape[:2]
-        return replace(
-            _seen(frame, stamp, fault, width),
-            sightings=self._sightings(f"{frame.name} {stamp}", found, shape, strip.close_up),
-            length_m=width * instrument.mm_per_px / 1000,
-            blind=tuple((start / width, end / width) for start, end in silent),
-        )
-
-    def _sightings(
-        self,
-        key: str,
-        found: Detections,
-        shape: tuple[int, ...],
-        pictures: Callable[[np.ndarray], list[bytes]],
-    ) -> tuple[Sighting, ...]:
-        sightings, digits = [], max(len(str(shape[1])), 4)
+    def _sightings(self, key: str, result: Inspection) -> Iterator[Sighting]:
+        found, digits = result.found, max(len(str(result.size_px[0])), 4)
         for index, (box, score) in enumerate(zip(found.boxes, found.scores.tolist(), strict=True)):
-            name = self.detector.names[found.classes[index]]
-            fractions = tuple((box / (shape[1::-1] * 2)).round(digits).tolist())
-            listed = name not in self.settings.sound
-            stem = (
-                self.evidence.keep(f"{key} {fractions}", partial(pictures, box)) if listed else None
-            )
-            sightings.append(Sighting(name, round(score, 4), fractions, stem, **found.notes(index)))
-        return tuple(sightings)
+            name, stem = self.detector.names[found.classes[index]], None
+            fractions = tuple((box / (result.size_px * 2)).round(digits).tolist())
+            if name not in self.settings.sound:
+                stem = self.evidence.keep(f"{key} {fractions}", partial(result.close_ups, box))
+            yield Sighting(name, round(score, 4), fractions, stem, **found.notes(index))
 
 
-def _seen(frame: SourceFrame, stamp: str, fault: str, width_px: int) -> Outcome:
-    status: Status = "unjudged" if fault else "inspected"
-    return Outcome(frame.name, frame.time_s, status, fault, stamp, width_px=width_px)
+def _image_of(frame: SourceFrame | None) -> np.ndarray | None:
+    try:
+        return frame.load()[0] if frame else None
+    except MissedError:  # That frame's own turn records why.
+        return None

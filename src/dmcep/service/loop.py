@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import MOST_WORKERS, core_count
-from dmcep.runtime.pipeline import Pair
 from dmcep.service.frames import Outcome, Source, SourceFrame
 from dmcep.service.inspection import Inspector
 from dmcep.service.ledger import Entry
 from dmcep.service.recorder import Recorder
 from dmcep.service.systemd import notify_systemd
 from dmcep.service.thumbnails import thumbnail
+from dmcep.vision.preprocess import Pair
 
 _REGISTER_FIRST, _REGISTER_EVERY = 5, 100
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dmcep.core.config import parse
-from dmcep.service.health import pattern_in_use
 from dmcep.service.position.track import inspecting_sessions
 from dmcep.service.results import Alarm
 from dmcep.service.settings import RunSettings
 from dmcep.service.store import FILE
 from dmcep.tasks.track.fasteners import Pattern
 from dmcep.tasks.track.health import LEAST_FRAMES
+from dmcep.tasks.track.inspection import pattern_in_use
 from dmcep.tasks.track.normal import Normal
 
 _NO_NORMAL = (

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dmcep.service.health import NO_FASTENERS
 from dmcep.service.models import Model
 from dmcep.service.position.track import Track
 from dmcep.tasks.track.health import DISAGREE
+from dmcep.tasks.track.inspection import NO_FASTENERS
 
 OUT_OF_REGISTER = "gray and depth are out of register"
 _SPOILING_OFFSET = 0.01

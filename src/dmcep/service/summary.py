@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from dmcep.service.health import NO_FASTENERS, ZOOMED
 from dmcep.service.models import checks_off, read_models, sound_alarms
 from dmcep.service.pooled import pool_frames
 from dmcep.service.position.alignment import Alignment, align
@@ -19,8 +18,9 @@ from dmcep.service.position.track import Track, read_track
 from dmcep.service.results import Alarm, Finding, Summary
 from dmcep.service.settings import PositionSettings
 from dmcep.service.store import reading
-from dmcep.service.strips import LOST_COUPLING
+from dmcep.tasks.bscan.coupling import LOST_COUPLING
 from dmcep.tasks.track.health import DISAGREE, LEARNED_CAUSES
+from dmcep.tasks.track.inspection import NO_FASTENERS, ZOOMED
 
 _ALARMING_OFFSET = 0.002
 """A share of the frame's width: 4 pixels in 2048."""

@@ -9,7 +9,7 @@ import torch
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import core_count, ordered_map
-from dmcep.data.augment import training_view
+from dmcep.data.augment import augmented_sample
 from dmcep.data.frames import FrameSet
 from dmcep.train.assigner import CROWD, Targets
 from dmcep.train.distributed import SINGLE_PROCESS, Distributed
@@ -22,7 +22,7 @@ _ROOM = 1.5
 
 
 def steps_per_epoch(frames: FrameSet, schedule: Schedule) -> int:
-    return schedule.steps_per_epoch or -(-len(_shown(frames, schedule)) // schedule.batch)
+    return schedule.steps_per_epoch or -(-len(epoch_indices(frames, schedule)) // schedule.batch)
 
 
 def crop_side(frames: FrameSet, schedule: Schedule) -> int:
@@ -52,13 +52,15 @@ def batches(
     finishing = schedule.finishes_in(epoch)
     augment = replace(schedule.augment, mosaic=0) if finishing else schedule.augment
     crop = 0 if finishing else crop_side(frames, schedule)
-    order = np.random.default_rng([schedule.seed, epoch]).permutation(_shown(frames, schedule))
+    order = np.random.default_rng([schedule.seed, epoch]).permutation(
+        epoch_indices(frames, schedule)
+    )
     rows = np.resize(order, (steps_per_epoch(frames, schedule), schedule.batch))
     rows = rows[:, dist.rank :: dist.world_size]
 
     def build(step: int) -> tuple[Feed, Targets]:
         rng = np.random.default_rng([schedule.seed, epoch, step + 1, dist.rank])
-        samples = [training_view(frames, index, augment, crop, rng) for index in rows[step]]
+        samples = [augmented_sample(frames, index, augment, crop, rng) for index in rows[step]]
         truths = [_with_crowd_rows(labels) for _, labels in samples]
         most = max(1, *(len(labels.classes) for labels in truths))
         boxes = np.zeros((len(samples), most, 4), np.float32)
@@ -80,7 +82,7 @@ def _with_crowd_rows(labels: Labels) -> Labels:
     return Labels.joined([labels, Labels(labels.crowd.boxes, CROWD - labels.crowd.classes)])
 
 
-def _shown(frames: FrameSet, schedule: Schedule) -> np.ndarray:
+def epoch_indices(frames: FrameSet, schedule: Schedule) -> np.ndarray:
     """The frames of one pass, with those of rare classes repeated."""
     if schedule.augment.rare_repeats == 1:
         return np.arange(len(frames))

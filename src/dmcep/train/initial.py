@@ -6,7 +6,6 @@ from typing import cast
 
 import torch
 
-from dmcep.core.errors import DmcepError
 from dmcep.data.dataset import Dataset
 from dmcep.data.survey import survey
 from dmcep.model.architecture import ModelSpec
@@ -14,6 +13,7 @@ from dmcep.model.blocks import Conv
 from dmcep.model.checkpoint import load_checkpoint
 from dmcep.model.head import class_layer
 from dmcep.model.network import Dmcep
+from dmcep.tasks import task_of
 from dmcep.train.recipe import Recipe
 
 
@@ -33,11 +33,7 @@ def initial_model(dataset: Dataset, recipe: Recipe, init: Path | None) -> Dmcep:
 def adapted(model: Dmcep, dataset: Dataset, size: int) -> Dmcep:
     """Fit `model` to a data set's input and classes. A class that it knows keeps its weights."""
     old = model.spec
-    if old.input.instrument and not dataset.instrument:
-        raise DmcepError(
-            f"--init is a model of B-scans, but {dataset.source} names no `instrument`. Add its "
-            "profile there, or `instrument: gct-8c`."
-        )
+    task_of(old.input).check_retraining(dataset.instrument, dataset.source)
     with_depth = "depth" in old.architecture.streams and dataset.has_depth
     spec = replace(old, names=dataset.names, input=survey(dataset, size, with_depth))
     if "image" in model.backbones and spec.input.channels != old.input.channels:

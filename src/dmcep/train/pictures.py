@@ -7,7 +7,7 @@ import numpy as np
 
 from dmcep.model.architecture import TaskSpec
 from dmcep.reports.chart import COLOURS, Axis, Chart
-from dmcep.tasks.bscan.echoes import painted
+from dmcep.tasks import task_of
 from dmcep.train.assigner import Targets
 from dmcep.vision.images import encode
 from dmcep.vision.pictures import depth_in_colour, with_boxes
@@ -39,8 +39,7 @@ def batch_picture(feed: Feed, targets: Targets, spec: TaskSpec) -> bytes:
     """A JPEG of the first augmented samples, each image above its depth, with their labels."""
     columns = []
     for index, image in enumerate(feed["image"][:_SAMPLES]):
-        image, instrument = image.transpose(1, 2, 0), spec.input.instrument
-        streams = [painted(image, instrument) if instrument else np.ascontiguousarray(image)]
+        streams = [task_of(spec.input).picture(image.transpose(1, 2, 0))]
         if "depth" in feed:
             relief, valid = feed["depth"][index]
             streams.append(depth_in_colour(np.where(valid > 0, relief, np.nan)))

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from dmcep.core.config import check_range
+from dmcep.core.config import check_range, parse
 from dmcep.data.augment import Augmentation
 from dmcep.model.architecture import Architecture
+from dmcep.tasks.base import Task
 from dmcep.vision.spec import STRIDES
 
 
@@ -61,11 +63,5 @@ class Recipe:
         check_range(self, 1, math.inf, "validate_every")
 
 
-BSCAN_RECIPE = Recipe(
-    Architecture(0.25, ("image",), smcfa=(), family="c2f"),
-    size=672,
-    schedule=Schedule(
-        epochs=20, steps_per_epoch=40, finish=0, augment=Augmentation(rare_repeats=3)
-    ),
-)
-"""The defaults for a set of B-scans. Nothing pools over the whole image, so crops will do."""
+def default_recipe(task: Task | type[Task]) -> Recipe:
+    return parse(Recipe, task.recipe, Path(f"The recipe of {task.name}"), Recipe())

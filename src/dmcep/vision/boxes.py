@@ -24,6 +24,16 @@ class Labels:
     def scaled(self, x: float, y: float) -> "Labels":
         return self.mapped(lambda boxes: boxes * np.array([x, y, x, y], np.float32))
 
+    def transformed(self, matrix: np.ndarray, shift: tuple[int, int] = (0, 0)) -> "Labels":
+        """The boxes around these after an affine 2x3 `matrix`, and then a shift."""
+
+        def move(boxes: np.ndarray) -> np.ndarray:
+            corners = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+            corners = corners @ matrix[:, :2].T + matrix[:, 2] + shift
+            return np.concatenate([corners.min(1), corners.max(1)], 1)
+
+        return self.mapped(move)
+
     def within(
         self, x1: float, y1: float, x2: float, y2: float, least_visible: float = MIN_VISIBLE
     ) -> "Labels":

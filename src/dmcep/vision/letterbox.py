@@ -1,4 +1,4 @@
-"""Fits a frame to an imported detector's input in the way that its authors did."""
+"""Fits a frame to an imported detector's input as its own framework does."""
 
 import cv2
 import numpy as np

@@ -1,4 +1,4 @@
-"""The one preprocessing, for training, calibration, evaluation and the car."""
+"""A frame at the network's size, and how a camera's pair becomes one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmcep.core.errors import StreamError
-from dmcep.tasks.bscan.echoes import Echoes, planes, read_echoes
 from dmcep.vision.depth import DEPTH_LIMIT, as_depth, check_unit, depth_kind, level_depth
-from dmcep.vision.letterbox import Window, padded, resized, scaled_depth, window_of
+from dmcep.vision.letterbox import Window
 from dmcep.vision.pixels import by_area, eight_bit, halved, with_channels
-from dmcep.vision.spec import DepthSpec, InputSpec, PreprocessingConfig, Sensor
+from dmcep.vision.spec import DepthSpec, InputSpec, Sensor
 
+Pair = tuple[np.ndarray, np.ndarray | None]
+"""An image and its depth."""
 Feed = dict[str, np.ndarray]
 """A batch as the network takes it, by input name."""
 
@@ -42,16 +43,7 @@ class Frame:
         return (boxes - low) / (high - low)
 
 
-def prepare(spec: InputSpec, image: np.ndarray, depth: np.ndarray | None) -> Frame:
-    """Resize a pair to the network's size, and level the depth against the track bed."""
-    if spec.instrument:
-        return bscan_frame(spec, read_echoes(image, spec.instrument))
-    return fitted(spec, *decoded(spec, image, depth))
-
-
-def decoded(
-    spec: InputSpec, image: np.ndarray, depth: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray | None]:
+def decoded(spec: InputSpec, image: np.ndarray, depth: np.ndarray | None) -> Pair:
     """A camera's pair at its own size, checked: an 8-bit image, and depth with 0 or NaN holes."""
     sensor = spec.sensor or Sensor()
     # Depth first: where the streams are swapped, it has the clearer complaint.
@@ -60,28 +52,13 @@ def decoded(
 
 
 def fitted(spec: InputSpec, pixels: np.ndarray, depth: np.ndarray | None) -> Frame:
-    """The second half of `prepare`, for a pair that `decoded` returned."""
+    """Resize a decoded pair to the network's size, and level the depth against the track bed."""
     size = (spec.width, spec.height)
-    if spec.conventions:
-        return _as_its_authors_did(spec, spec.conventions, pixels, depth)
     pixels = with_channels(by_area(halved(pixels, size), size), spec.channels)
     if depth is None or spec.depth is None:
         return Frame(pixels, None)
     relief = level_depth(depth, size) / np.float32(spec.depth.range)
     return Frame(pixels, np.clip(relief, -DEPTH_LIMIT, DEPTH_LIMIT))
-
-
-def bscan_frame(spec: InputSpec, echoes: Echoes) -> Frame:
-    """One tile. A shorter one is never stretched, since echoes are told by their slopes."""
-    assert spec.instrument is not None
-    if echoes.width > (widest := spec.instrument.width):
-        raise StreamError(
-            "image",
-            f"is {echoes.width} pixels wide, and a labelled B-scan may have {widest}. Cut it into "
-            "pieces, or correct `width` in the instrument profile.",
-        )
-    window = 0, 0, spec.width * echoes.width / widest, spec.height
-    return Frame(planes(echoes, spec.instrument, (spec.width, spec.height)), None, window)
 
 
 def to_feed(frames: Sequence[Frame]) -> Feed:
@@ -114,14 +91,3 @@ def _checked(
             )
         check_unit(spec, depth, depth_kind(given), image)
     return depth
-
-
-def _as_its_authors_did(
-    spec: InputSpec, way: PreprocessingConfig, image: np.ndarray, depth: np.ndarray | None
-) -> Frame:
-    size = (spec.width, spec.height)
-    window = window_of(image.shape, size, way.resize)
-    pixels = with_channels(resized(image, window, way.interpolation), spec.channels)
-    if depth is not None and way.depth:
-        depth = padded(scaled_depth(depth, window, way.depth), window, size, way.depth.pad)
-    return Frame(padded(pixels, window, size, way.pad), depth, window)

@@ -1,10 +1,10 @@
 """What a model expects as input. It travels with the weights, in checkpoints and bundles."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from dmcep.core.config import check_range
-from dmcep.core.errors import DmcepError
 from dmcep.vision.instrument import Instrument
 
 Stream = Literal["image", "depth"]
@@ -14,7 +14,6 @@ Interpolation = Literal["linear", "area", "nearest", "cubic"]
 Resize = Literal["stretch", "letterbox", "letterbox-corner"]
 TARGETS: tuple[Target, ...] = ("cpu", "tensorrt")
 STRIDES = (8, 16, 32)
-_SAME_SCALE = 0.1
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ class DepthScaling:
 
 @dataclass(frozen=True)
 class PreprocessingConfig:
-    """What an imported detector's authors did around its graph."""
+    """An imported detector's preprocessing and NMS."""
 
     resize: Resize
     interpolation: Interpolation = "linear"
@@ -115,25 +114,8 @@ class InputSpec:
             own = replace(own, depth_holes=())  # Its holes' 0 and 65535 are now heights.
         return replace(self, sensor=own.overridden(stated))
 
-    def reading(self, instrument: Instrument | None) -> "InputSpec":
-        """For B-scans in another instrument's colours. Their geometry must be much the same."""
-        if instrument is None or self.conventions:
-            return self
-        if self.instrument is None:
-            raise DmcepError(
-                "This model takes camera frames, and was given an instrument profile for B-scans. "
-                "Use a model that was trained on B-scans."
-            )
-        instrument = instrument.tiled_like(self.instrument)
-        pairs = zip(_geometry(instrument), _geometry(self.instrument), strict=True)
-        if any(abs(new / old - 1) > _SAME_SCALE for new, old in pairs):
-            raise DmcepError(
-                "The instrument's images differ by over a tenth from the model's in the rail that "
-                "they show, or in their zones. Correct the profile, or retrain with --init."
-            )
-        return replace(self, instrument=instrument)
 
-
-def _geometry(instrument: Instrument) -> list[float]:
-    zones = (row / instrument.height for row in instrument.line_rows)
-    return [instrument.width * instrument.mm_per_px, *zones]
+def input_size(shape: Sequence[float], long_side: int) -> tuple[int, int]:
+    """The height and width nearest to the aspect of `shape` that a network can take."""
+    height, width = (max(round(x / max(shape) * long_side / STRIDES[-1]), 1) for x in shape)
+    return height * STRIDES[-1], width * STRIDES[-1]

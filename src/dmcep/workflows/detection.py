@@ -10,11 +10,13 @@ from dmcep.core.parallel import ordered_map
 from dmcep.core.sequences import spread
 from dmcep.data.partners import images_in, paired
 from dmcep.data.sample import Sample
-from dmcep.runtime.pipeline import Pair, Pipeline, Prepared
+from dmcep.runtime.pipeline import Pipeline
+from dmcep.tasks.base import Prepared
 from dmcep.vision.detections import Detections
 from dmcep.vision.images import encode, read_pixels
 from dmcep.vision.pictures import with_boxes
 from dmcep.vision.pixels import eight_bit
+from dmcep.vision.preprocess import Pair
 from dmcep.vision.sensor import SensorSurvey
 from dmcep.vision.spec import Sensor
 
@@ -42,11 +44,14 @@ def settle_sensor(
 ) -> dict[Path, Pair]:
     """Make the detector read these files' values rightly. Returns the pairs that it has read."""
     read = {}
-    if not detector.spec.instrument:
+
+    def survey() -> SensorSurvey:
         for sample in spread(samples, _SURVEYED_FRAMES):
             with suppress(DmcepError):  # It is reported when its turn comes.
                 read[sample.image] = sample.read(detector.spec.depth is not None)
-        detector.spec = SensorSurvey(read.values(), stated).applied_to(detector.spec)
+        return SensorSurvey(read.values(), stated)
+
+    detector.spec = detector.task.for_source(survey)
     return read
 
 

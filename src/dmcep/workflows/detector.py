@@ -8,6 +8,7 @@ from dmcep.runtime.backends.base import Options
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import default_backend, listing, open_backend
 from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
+from dmcep.tasks import task_of
 from dmcep.vision.instrument import Instrument, load_instrument
 from dmcep.vision.spec import Sensor
 
@@ -48,7 +49,7 @@ class Detector(Pipeline):
             name, manifest = backend or default_backend(bundle), bundle.manifest
             opened = open_backend(bundle, name, threads, throughput, variant)
             thresholds = confidence or manifest.graphs[str(opened.graph_key)].thresholds
-            spec = manifest.input.reading(instrument).with_sensor(sensor)
+            spec = task_of(manifest.input).with_instrument(instrument).with_sensor(sensor)
             super().__init__(opened, manifest.names, spec, thresholds)
             return
         if variant is not None:
@@ -58,5 +59,5 @@ class Detector(Pipeline):
 
         network = load_checkpoint(path)
         opened = listing(backend or "torch", checkpoint=True).load().open(network, Options(threads))
-        spec = network.spec.input.reading(instrument).with_sensor(sensor)
+        spec = task_of(network.spec.input).with_instrument(instrument).with_sensor(sensor)
         super().__init__(opened, network.spec.names, spec, confidence or DEFAULT_THRESHOLD)

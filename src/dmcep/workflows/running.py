@@ -28,6 +28,8 @@ from dmcep.service.sources.opening import is_live, open_source
 from dmcep.service.store import FILE, Store, explained
 from dmcep.service.summary import overruled_frames
 from dmcep.service.systemd import extending_start
+from dmcep.tasks import task_of
+from dmcep.tasks.base import Task
 from dmcep.vision.sensor import SensorSurvey
 from dmcep.vision.spec import InputSpec, Sensor
 from dmcep.workflows.detector import Detector
@@ -55,7 +57,7 @@ def run_service(
             opened.folder, backend, threads, instrument=settings.instrument, throughput=True
         )
     frames = open_source(source, detector.spec.depth is not None, follow, settings.source)
-    detector.spec = _with_sensor(detector.spec, frames, follow, settings.source.sensor)
+    detector.spec = _with_sensor(detector.task, frames, follow, settings.source.sensor)
     facts: dict[str, Any] = {
         "source": str(Path(source).resolve()) if Path(source).exists() else source,
         "bundle": opened.digest,
@@ -86,10 +88,10 @@ def run_service(
         serve(frames, inspector, recorder, stop or threading.Event())
 
 
-def _with_sensor(spec: InputSpec, frames: Source, follow: bool, stated: Sensor | None) -> InputSpec:
-    if isinstance(frames, FolderSource) and not follow and not spec.instrument:
-        return SensorSurvey(frames.samples(), stated).applied_to(spec)
-    return spec.with_sensor(stated)
+def _with_sensor(task: Task, frames: Source, follow: bool, stated: Sensor | None) -> InputSpec:
+    if isinstance(frames, FolderSource) and not follow:
+        return task.for_source(lambda: SensorSurvey(frames.samples(), stated))
+    return task.spec.with_sensor(stated)
 
 
 def _begin(store: Store, facts: dict[str, Any], out: Path) -> None:
@@ -135,14 +137,11 @@ def _check_settings(settings: RunSettings, bundle: Bundle, growing: bool) -> Non
         raise DmcepError(
             f"`sound` names {min(unknown)!r}. Use the bundle's classes: {list(names)}."
         )
-    position = settings.position
+    position, own_placing = settings.position, task_of(bundle.manifest.input).own_placing
     advances = position.log or position.metres_per_frame
-    if bundle.manifest.input.instrument and advances:
-        raise DmcepError(
-            "B-scans are placed by their width and the profile's `mm_per_px`. Under `position`, "
-            "state only `start_m` and `direction`."
-        )
-    if not bundle.manifest.input.instrument and position.start_m and not advances:
+    if own_placing and advances:
+        raise DmcepError(f"{own_placing} Under `position`, state only `start_m` and `direction`.")
+    if not own_placing and position.start_m and not advances:
         raise DmcepError(f"With `start_m`, {NO_ADVANCE}")
     # A live log may not have begun. Then its absence is an alarm, and inspection goes on.
     if settings.position.log and not growing:

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from dmcep.compress.ops.least_squares import hooked, input_batches, ridge
 from dmcep.compress.passes.base import Context, Pass, PassResult
-from dmcep.data.degrade import degradations
 from dmcep.model.blocks import Conv
 from dmcep.model.dwmff import Dwmff, PooledWeights
 from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
+from dmcep.tasks import task_of
 from dmcep.vision.preprocess import Frame
 
 
@@ -38,7 +38,9 @@ class PooledFusion(ConstantFusion):
 
     def run(self, model: Dmcep, context: Context) -> PassResult:
         frames, rng = context.train.balanced(self.frames), np.random.default_rng(self.seed)
-        bad = [each(frame, rng) for each in degradations(model.spec.input) for frame in frames]
+        bad = [
+            each(frame, rng) for each in task_of(model.spec.input).degradations for frame in frames
+        ]
         return PassResult(with_pooled_weights(model, frames + bad), "pooled fusion weights")
 
 

@@ -13,11 +13,11 @@ from functools import partial
 import numpy as np
 
 from dmcep.core.errors import DmcepError
-from dmcep.runtime.pipeline import Pair
 from dmcep.service.frames import MissedError, Shot, SourceFrame
 from dmcep.service.settings import SourceSettings
 from dmcep.service.sources.latency import aligned
 from dmcep.service.sources.pairing import Pairer, Slot
+from dmcep.vision.preprocess import Pair
 
 _TICK_S = 0.2
 _MOST_AHEAD = 8

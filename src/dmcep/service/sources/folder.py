@@ -17,7 +17,6 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.log import log
 from dmcep.data.partners import passed_over, unread_type
 from dmcep.data.sample import partner_folder
-from dmcep.runtime.pipeline import Pair
 from dmcep.service.frames import MissedError, SourceFrame, Stamps
 from dmcep.service.naming import capture_order, check_one_camera
 from dmcep.service.settings import SourceSettings
@@ -32,6 +31,7 @@ from dmcep.vision.images import (
     read_pixels,
     unmarked,
 )
+from dmcep.vision.preprocess import Pair
 from dmcep.vision.spec import Stream
 
 _SUFFIXES = (*DEPTH_SUFFIXES, ".raw")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dmcep.service.frames import Shot
-from dmcep.service.registration import edge_agreement
+from dmcep.tasks.track.registration import edge_agreement
 
 _COMPARED = 9
 """Frames of each stream. The delays may differ by up to half as many."""

@@ -76,12 +76,9 @@ class Bounds:
         return (self.most if check.side == _ABOVE else self.least).get(check.figure)
 
 
-def frame_fault(frame: Frame, bounds: Bounds | None = None) -> str | None:
-    """Why a prepared camera frame cannot be judged. Without `bounds`, by the fixed checks alone."""
-    return fault(survey(frame, bounds.likeness if bounds else None).figures, bounds)
-
-
 def fault(figures: Mapping[str, float], bounds: Bounds | None) -> str | None:
+    """Why a frame cannot be inspected. Without `bounds`, by the fixed checks alone."""
+
     def beyond(check: Check, limit: float | None) -> bool:
         value = figures.get(check.figure)
         return limit is not None and value is not None and (value - limit) * check.side > 0

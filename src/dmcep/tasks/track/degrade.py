@@ -1,15 +1,11 @@
-"""Frames as a sensor gives them on a bad day, for judging and for training robustness."""
+"""Frames as a camera gives them on a bad day, for measuring and for training robustness."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from dmcep.vision.preprocess import Frame
-from dmcep.vision.spec import InputSpec
-
-Degradation = Callable[[Frame, np.random.Generator], Frame]
 
 
 def depth_holes(frame: Frame, rng: np.random.Generator) -> Frame:
@@ -44,35 +40,9 @@ def misregistration(frame: Frame, rng: np.random.Generator) -> Frame:
     return replace(frame, depth=padded[top : top + height, left : left + width])
 
 
-def weak_echoes(frame: Frame, rng: np.random.Generator) -> Frame:
-    """A B-scan with a quarter of its pings lost, as when the gain is low."""
-    planes = frame.image.copy(order="K")
-    planes[:, rng.random(planes.shape[1]) < 0.25, :-1] = 0
-    return replace(frame, image=planes)
-
-
-def clutter(frame: Frame, rng: np.random.Generator) -> Frame:
-    """A B-scan with stray echoes that were too large for denoising, as when the gain is high."""
-    planes = frame.image.copy(order="K")
-    height, width, count = planes.shape
-    rows, columns, probes = rng.integers((height, width - 1, count - 1), size=(width // 5, 3)).T
-    planes[rows, columns, probes] = planes[rows, columns + 1, probes] = 189
-    return replace(frame, image=planes)
-
-
 def blank_image(frame: Frame, _: np.random.Generator) -> Frame:
     return replace(frame, image=np.zeros_like(frame.image))
 
 
 def blank_depth(frame: Frame, _: np.random.Generator) -> Frame:
     return replace(frame, depth=np.full(frame.image.shape[:2], np.nan, np.float32))
-
-
-def degradations(spec: InputSpec) -> list[Degradation]:
-    if spec.instrument:
-        return [weak_echoes, clutter]
-    return [glare, darkness, *([depth_holes, misregistration] if spec.depth else [])]
-
-
-def blankings(spec: InputSpec) -> list[Degradation]:
-    return [blank_image, blank_depth] if spec.depth else []

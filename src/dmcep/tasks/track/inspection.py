@@ -2,12 +2,11 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from dmcep.service.settings import PositionSettings, RunSettings
+from dmcep.tasks.base import InspectionContext
 from dmcep.tasks.track.fasteners import Box, Pattern, Place, as_seen, due_places, zoom
 from dmcep.tasks.track.frame_statistics import Survey, survey
 from dmcep.tasks.track.health import DISAGREE, fault
@@ -20,38 +19,28 @@ ZOOMED = "the fasteners have an unusual size"
 _WHOLE_FRAME = 0.0, 0.0, 1.0, 1.0
 
 
-@dataclass(frozen=True)
-class Verdict:
-    fault: str | None
-    record: dict[str, Any] = field(default_factory=dict)
-    """What the summary needs: `agreement`, and `places` as rows of lane, position and classes.
+def check_frame(
+    frame: Frame, found: Detections, names: Sequence[str], context: InspectionContext
+) -> tuple[str | None, dict[str, Any], list[Box]]:
+    """The frame's fault, its record and the unrecognised places. `found` is in fractions.
 
-    The position is None where nothing in the frame told it. A place without a class is
-    unrecognised, and those come in the order of `unrecognised`.
+    The record is what the summary needs: `agreement`, and `places` as rows of lane, position and
+    classes. The position is None where nothing in the frame told it. A place without a class is
+    unrecognised, and those come in the order of their boxes.
     """
-    unrecognised: Sequence[Box] = ()
-
-
-def judge(
-    frame: Frame,
-    found: Detections,
-    names: Sequence[str],
-    normal: Normal | None,
-    settings: RunSettings,
-) -> Verdict:
-    """`found` is in fractions of the frame."""
-    bounds = normal.bounds if normal else None
+    bounds = context.normal.bounds if context.normal else None
     measured = survey(frame, bounds.likeness if bounds else None)
     cause, record = fault(measured.figures, bounds), dict[str, Any]()
     if "agreement" in measured.figures and cause in (None, DISAGREE):
         record["agreement"] = round(measured.figures["agreement"], 3)
-    if not (pattern := pattern_in_use(normal, settings.sound)):
-        return Verdict(cause, record)
+    if not (pattern := pattern_in_use(context.normal, context.sound)):
+        return cause, record, []
 
     seen = as_seen([names[x] for x in found.classes], found.scores, found.boxes, pattern.along)
     if not pattern.zoom[0] <= zoom(pattern, seen) <= pattern.zoom[1]:
         cause = cause or ZOOMED
-    to_the_edges = _no_second_look(pattern, settings.position)
+    # Frames may overlap so little that a fastener on their seam is whole in neither.
+    to_the_edges = context.advance is not None and context.advance > 1 - pattern.length
     rows: list[tuple[int, float | None, list[str]]] = []
     boxes: list[Box] = []
     for place in due_places(pattern, seen, to_the_edges):
@@ -65,7 +54,7 @@ def judge(
         boxes = [_WHOLE_FRAME] * len(rows)
     if rows and len(boxes) == len(rows):
         cause = cause or NO_FASTENERS
-    return Verdict(cause, record | {"places": rows}, boxes)
+    return cause, record | {"places": rows}, boxes
 
 
 def pattern_in_use(normal: Normal | None, sound: Sequence[str]) -> Pattern | None:
@@ -95,10 +84,3 @@ def _recognised(pattern: Pattern, place: Place, measured: Survey) -> list[str]:
     ):
         return []
     return [each.name for each in place.seen]
-
-
-def _no_second_look(pattern: Pattern, position: PositionSettings) -> bool:
-    """Whether frames overlap so little that a fastener on their seam is whole in neither."""
-    if not (advance_m := position.metres_per_frame):
-        return False
-    return advance_m / (position.frame_length_m or advance_m) > 1 - pattern.length

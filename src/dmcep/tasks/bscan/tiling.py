@@ -1,17 +1,22 @@
 """A B-scan of any length: overlapping tiles, merged at their seams."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from dmcep.core.errors import StreamError
 from dmcep.tasks.bscan.cracks import BOLT_HOLE, crack_side
-from dmcep.tasks.bscan.echoes import Echoes
+from dmcep.tasks.bscan.echoes import Echoes, planes
 from dmcep.tasks.bscan.panes import corner_of
 from dmcep.vision.detections import Detections
 from dmcep.vision.instrument import Instrument
-from dmcep.vision.preprocess import Frame, bscan_frame
+from dmcep.vision.preprocess import Frame
 from dmcep.vision.spec import InputSpec
+
+if TYPE_CHECKING:
+    from dmcep.runtime.pipeline import Pipeline
 
 OVERLAP = 0.2
 """Of a tile. A reflector of up to half that is seen whole, with its surroundings, in some tile."""
@@ -26,22 +31,33 @@ class _Seen(NamedTuple):
     """It reaches an edge of its tile beyond which the strip goes on."""
 
 
-def detect_strip(
-    echoes: Echoes,
-    spec: InputSpec,
-    names: tuple[str, ...],
-    detect: Callable[[Iterable[Frame]], Iterator[Detections]],
-) -> Detections:
+def tile(echoes: Echoes, instrument: Instrument, spec: InputSpec) -> Frame:
+    """One tile. A shorter one is never stretched, since echoes are told by their slopes."""
+    if echoes.width > (widest := instrument.width):
+        raise StreamError(
+            "image",
+            f"is {echoes.width} pixels wide, and a labelled B-scan may have {widest}. Cut it into "
+            "pieces, or correct `width` in the instrument profile.",
+        )
+    window = 0, 0, spec.width * echoes.width / widest, spec.height
+    return Frame(planes(echoes, instrument, (spec.width, spec.height)), None, window)
+
+
+def _detect_rail(detector: Pipeline, echoes: Echoes, instrument: Instrument) -> Detections:
     """In the strip's pixels. Only the tiles in flight are held, however long the strip is."""
-    instrument = spec.instrument
-    assert instrument is not None
+    spec, names = detector.spec, detector.names
     width, margin = min(instrument.width, echoes.width), instrument.width * OVERLAP / 4
     count = 1 + int(np.ceil((echoes.width - width) / (width * (1 - OVERLAP))))
     starts = np.linspace(0, echoes.width - width, count).astype(int).tolist()
-    tiles = (bscan_frame(spec, echoes.between(start, start + width)) for start in starts)
+    tiles = (tile(echoes.between(start, start + width), instrument, spec) for start in starts)
+    results = (
+        detector.in_lanes(detector.detect_prepared, tiles)
+        if echoes.width > 4 * instrument.width
+        else (detector.detect_prepared([each])[0] for each in tiles)
+    )
     merged: list[_Seen] = []
     open_from, capped = 0, False
-    for number, found in enumerate(detect(tiles)):
+    for number, found in enumerate(results):
         start, end, capped = starts[number], starts[number] + width, capped or found.capped
         found = found.scaled(instrument.width / spec.width, instrument.height / spec.height)
         before = range(open_from, open_from := len(merged))
@@ -57,9 +73,9 @@ def detect_strip(
             seen = _Seen(box, float(score), int(kind), cut_left or cut_right)
             # Within one tile, a box inside another is a part of the same reflector.
             own = (i for i in range(open_from, len(merged)) if _same(merged[i], seen, _NESTED))
-            twin = next((i for i in before if _same(merged[i], seen, _SHARED)), next(own, None))
-            if twin is not None:
-                seen, merged[twin] = _joined(merged[twin], seen), seen._replace(kind=-1)
+            same = next((i for i in before if _same(merged[i], seen, _SHARED)), next(own, None))
+            if same is not None:
+                seen, merged[same] = _joined(merged[same], seen), seen._replace(kind=-1)
             merged.append(seen)
     kept = sorted((each for each in merged if each.kind >= 0), key=lambda each: -each.score)
     return Detections(
@@ -72,8 +88,9 @@ def detect_strip(
     )
 
 
-def in_picture(found: list[Detections], instrument: Instrument) -> Detections:
+def detect_rails(detector: Pipeline, rails: list[Echoes], instrument: Instrument) -> Detections:
     """Each rail's detections, moved to its panes. The zone names the rail, as in `left head`."""
+    found = [_detect_rail(detector, echoes, instrument) for echoes in rails]
     pairs = list(zip(instrument.rails, found, strict=True))
     boxes = [box + corner_of(box, instrument, rail) for rail, x in pairs for box in x.boxes]
     zones = [f"{rail} {zone}".lstrip() for rail, each in pairs for zone in each.zones]

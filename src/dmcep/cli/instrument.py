@@ -27,10 +27,9 @@ def instrument(
     ] = None,
 ) -> None:
     """Draft a B-scan instrument's profile from its pictures, and draw what it reads."""
-    import cv2
-
     from dmcep.core.files import write_atomic
     from dmcep.tasks.bscan.echoes import read_rails
+    from dmcep.vision.images import encode
     from dmcep.vision.instrument import load_instrument
     from dmcep.workflows.detection import find_samples
     from dmcep.workflows.drafting import comparison, draft_profile, pixels_outside
@@ -59,7 +58,7 @@ def instrument(
         numbered = len({x.stem for x in drawn}) < len(drawn)
         target = out / f"{f'{index}-' * numbered}{path.stem}-read.png"
         drawing = comparison(path, profile, drafted=not instrument)
-        write_atomic(target, cv2.imencode(".png", drawing)[1].tobytes())
+        write_atomic(target, encode(drawing, ".png"))
         print(f"Wrote {target}, with the original and what was read.")
     if profile.panes and (outside := pixels_outside(drawn[0], profile)) > _MOST_OUTSIDE_PX:
         print(

@@ -25,7 +25,7 @@ _MOST_ALIASES = 24
 class _AliasCountingLoader(yaml.SafeLoader):
     aliases = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         self.aliases += self.check_event(yaml.AliasEvent)
         if self.aliases > _MOST_ALIASES:
             raise yaml.YAMLError(f"it has over {_MOST_ALIASES} aliases")

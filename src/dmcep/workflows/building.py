@@ -44,7 +44,7 @@ def build_engine(bundle: Bundle, settings: BuildSettings, pinned: str | None = N
     if no_gpu and not settings.capabilities:
         ahead = " To build for RTX cards without one, add --config rtx-ahead."
         raise DmcepError(f"There is no GPU to build for. {no_gpu}{ahead * ('rtx' in trt.__name__)}")
-    plans, passed, failures = {}, {}, {}
+    plans, passed, failures = {}, {}, dict[str, DmcepError]()
     for name, graph in graphs.items():
         log.info("Building the variant %s", name)
         try:

@@ -160,7 +160,7 @@ def _areas(strength: np.ndarray) -> list[Box]:
     # A bottom echo beside a line is as thick as a window's border, but not as even.
     even = (strength > 8) & (cv2.morphologyEx(strength, cv2.MORPH_GRADIENT, np.ones((3, 3))) < 16)
     borders = cv2.dilate(cv2.erode(even.astype(np.uint8), np.ones((5, 5))), np.ones((15, 41)))
-    joined |= cv2.morphologyEx(plain, cv2.MORPH_CLOSE, np.ones((31, 1))) & (1 - borders)
+    joined[(cv2.morphologyEx(plain, cv2.MORPH_CLOSE, np.ones((31, 1))) > 0) & (borders == 0)] = 1
     areas = []
     for x, y, width, height, pixels in cv2.connectedComponentsWithStats(joined)[2][1:].tolist():
         if min(width, height) >= _LEAST_PX * 2 / 3 and pixels > width * height / 2:
@@ -205,7 +205,7 @@ def _side_by_side(strength: np.ndarray, area: Box) -> list[Box]:
         long = cv2.morphologyEx(closed, cv2.MORPH_OPEN, np.ones((1, length), np.uint8))
     rows = np.diff(long, axis=0, prepend=0).clip(0).sum(0)
     pieces = _lined(rows, length)
-    drawn = (ink & long).any(0) if long.any() else np.ones(area.width, bool)
+    drawn = (ink & (long > 0)).any(0) if long.any() else np.ones(area.width, bool)
     columns = []
     for left, right in pieces:
         left *= left > _DASH_GAP_PX

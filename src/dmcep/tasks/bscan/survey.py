@@ -204,13 +204,12 @@ def _with_lines(
             return [row for row, x in shared.items() if math.dist(x, colour) <= FAINT]
         return [r for r, x in shared.items() if is_blend(TO_YCC @ (x - background), line, least)]
 
-    # A grid has more lines than the three boundaries, and is fainter.
-    colour = max(
-        shared.values(),
-        key=lambda x: (min(len(like(x)), 3), contrast(x, background)),
-        default=None,
-    )
-    drawn = [] if colour is None else like(colour)
+    def rank(colour: np.ndarray) -> tuple[int, int]:
+        """A grid has more lines than the three boundaries, and is fainter."""
+        return min(len(like(colour)), 3), int(contrast(colour, background))
+
+    best = max(shared.values(), key=rank) if shared else None
+    drawn = [] if best is None else like(best)
     marks = [
         _moved(Box(0, row, pane.width, row + 1), pane, draft.height)
         for pane, own in zip(draft.panes, found, strict=True)
@@ -220,7 +219,7 @@ def _with_lines(
     lined = np.isin(np.arange(draft.height), drawn if len(drawn) > 2 else list(shared))
     traced = np.setdiff1d(np.flatnonzero(heavy), [row for own in found for row in own])
     ends = _zone_ends([(a + b - 1) // 2 for a, b in runs(lined)], traced, draft.height)
-    line_colour = None if colour is None else _rgb(colour)
+    line_colour = None if best is None else _rgb(best)
     drawn_rows = tuple(drawn) if drawn and tuple(drawn) != ends else None
     return replace(draft, line_colour=line_colour, line_rows=ends, drawn_rows=drawn_rows), marks
 
@@ -253,7 +252,7 @@ def _ignoring(
     draft: Instrument, marks: list[Box], colours: list[Rgb], image: np.ndarray
 ) -> Instrument:
     """Marks are ignored by their colour, since they may move, or else blanked where they are."""
-    background, ignored, blanked = np.array(draft.background[::-1]), [], []
+    background, ignored, blanked = np.array(draft.background[::-1]), list[Rgb](), []
     for box in marks:
         pixels = box.of(image).reshape(-1, 3)
         colour = _rgb(_colour_of(pixels, background))
@@ -304,9 +303,9 @@ def _soft_colours(views: list[np.ndarray], draft: Instrument) -> list[Rgb]:
         strength = np.zeros(view.shape[:2], np.float32)
         strength.ravel()[at] = np.linalg.norm(own, axis=1)
         core = strength > 0.6 * cv2.dilate(strength, np.ones((7, 7), np.uint8))
-        more, strokes = cv2.connectedComponents(core.astype(np.uint8))
+        more, labels = cv2.connectedComponents(core.astype(np.uint8))
         kept = core.ravel()[at] & (strength.ravel()[at] > 1.2 * INK)
-        parts.append((own[kept], hue_of(around[kept]), strokes.ravel()[at[kept]] + count))
+        parts.append((own[kept], hue_of(around[kept]), labels.ravel()[at[kept]] + count))
         count += more
     own, hues, strokes = (np.concatenate(each) for each in zip(*parts, strict=True))
     free, sizes = np.ones(len(hues), bool), np.bincount(strokes)

@@ -4,14 +4,12 @@ from torch import Tensor, nn
 
 from dmcep.model.blocks import Conv
 
-UNITS = ("side", "k7", "k5", "k3")
-"""`side` is the 5x5 block on its own skip; the chain is `k3`, `k5`, `k7`."""
-
 
 class Smcfa(nn.Module):
     """`F + k3(F) + side(F) + k7(k5(k3(F)))`, less the units that have been pruned.
 
-    All strides are 1, which makes the paper's bilinear step an identity.
+    `side` is the 5x5 block on its own skip. All strides are 1, which
+    makes the paper's bilinear step an identity.
     """
 
     def __init__(self, channels: int, kernels: tuple[int, ...]) -> None:

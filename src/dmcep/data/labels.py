@@ -87,7 +87,7 @@ def format_labels(labels: Labels) -> str:
 
 def _numbered(boxes: Iterable[NamedBox], names: Sequence[str], source: Path) -> Labels:
     numbers = {plain_name(name): number for number, name in enumerate(names)}
-    rows = [(plain_name(name), *corners) for name, *corners in boxes]
+    rows = [(plain_name(box[0]), *box[1:]) for box in boxes]
     for name in {row[0] for row in rows} - numbers.keys():
         raise DmcepError(f"{source} has the class {name!r}. Use one of: {list(names)}.")
     corners = np.array([row[1:] for row in rows], np.float32).reshape(-1, 4)

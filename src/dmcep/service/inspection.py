@@ -67,7 +67,11 @@ class Inspector:
             width_px=result.size_px[0],
             sightings=tuple(self._sightings(key, result)),
             unrecognised=tuple(Sighting("", 0, x, evidence(x)) for x in result.unrecognised),
-            **result.measured,
+            health=result.health,
+            signatures=result.signatures,
+            offset_px=result.offset_px,
+            length_m=result.length_m,
+            blind=result.blind,
         )
 
     def _sightings(self, key: str, result: Inspection) -> Iterator[Sighting]:

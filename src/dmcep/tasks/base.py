@@ -54,8 +54,16 @@ class Inspection:
     """Why an empty result would not mean sound track."""
     unrecognised: Sequence[Box] = ()
     """Where a fastener was due and nothing was recognised, in fractions of the frame."""
-    measured: dict[str, Any] = field(default_factory=dict)
-    """What the task's checks measured, by the fields of the service's `Outcome`."""
+    health: dict[str, Any] = field(default_factory=dict)
+    """The frame's figures, as JSON takes them."""
+    signatures: tuple[int | None, int | None] = (None, None)
+    """Of the image and the depth. A frozen camera repeats them."""
+    offset_px: tuple[float, float] | None = None
+    """How far depth lies from the image."""
+    length_m: float | None = None
+    """The track that the frame shows, if it states that itself."""
+    blind: tuple[tuple[float, float], ...] = ()
+    """Its stretches that show nothing, in fractions of its width."""
 
 
 @dataclass(frozen=True)

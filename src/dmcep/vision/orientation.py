@@ -36,13 +36,13 @@ def upright_partner(depth: np.ndarray, image: np.ndarray, orientation: int) -> n
     if is_sideways(orientation) and depth.shape[0] != depth.shape[1]:
         return depth if _is_wide(depth) == _is_wide(image) else turned
     try:
-        views = [resize_depth(each, _EDGES_SIZE) for each in (depth, turned)]
+        candidates = [resize_depth(each, _EDGES_SIZE) for each in (depth, turned)]
     except StreamError:  # It is reported when the frame is prepared.
         return depth
     gray = np.atleast_3d(by_area(image.astype(np.float32), _EDGES_SIZE))[..., :3].mean(2)
     # A step in depth shows as an edge in gray, or from above as a dark line.
     lines = _edges(gray) - _detail(np.log1p(gray.clip(0)))
-    as_stored, as_turned = (float((lines * _edges(each)).mean()) for each in views)
+    as_stored, as_turned = (float((lines * _edges(each)).mean()) for each in candidates)
     if abs(as_turned - as_stored) <= _CLEARLY_BETTER:
         raise StreamError(
             "depth",

@@ -8,7 +8,7 @@ import numpy as np
 from dmcep.vision.boxes import area, pairwise_overlap
 from dmcep.vision.depth import resize_depth
 from dmcep.vision.images import encode
-from dmcep.vision.pixels import viewable
+from dmcep.vision.pixels import by_area, viewable
 
 _CLOSE_UP_PX = 160
 
@@ -81,11 +81,11 @@ def close_ups(image: np.ndarray, depth: np.ndarray | None, box: np.ndarray) -> l
 
     extent = (high - low) * image.shape[1::-1]
     width, height = (extent / extent.max() * _CLOSE_UP_PX).round().clip(1).astype(int).tolist()
-    views = [_in_colour(cv2.resize(window(image), (width, height), interpolation=cv2.INTER_AREA))]
+    streams = [_in_colour(by_area(window(image), (width, height)))]
     if depth is not None:
-        views.append(depth_in_colour(resize_depth(window(depth), (width, height))))
+        streams.append(depth_in_colour(resize_depth(window(depth), (width, height))))
     start, end = ((box.reshape(2, 2) - low) / (high - low) * (width, height)).astype(int).tolist()
-    return [encode(cv2.rectangle(x, start, end, (255, 255, 255)), ".jpg", 80) for x in views]
+    return [encode(cv2.rectangle(x, start, end, (255, 255, 255)), ".jpg", 80) for x in streams]
 
 
 def _extent(image: np.ndarray) -> int:

@@ -95,7 +95,7 @@ def _with_sensor(task: Task, frames: Source, follow: bool, stated: Sensor | None
 
 
 def _begin(store: Store, facts: dict[str, Any], out: Path) -> None:
-    """With another bundle or other settings, frames that the report overrules are judged again."""
+    """With another bundle or other settings, frames that the report overrules are checked again."""
     last = store.db.execute("SELECT bundle, settings FROM sessions ORDER BY id DESC").fetchone()
     if last and tuple(last) != (facts["bundle"], facts["settings"]):
         verdicts = ((cause, row) for row, cause in overruled_frames(out).items())

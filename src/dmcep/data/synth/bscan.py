@@ -89,7 +89,7 @@ def _box(reflector: Reflector) -> np.ndarray:
 
 
 def _draw(probes: np.ndarray, reflector: Reflector, x: float, rng: np.random.Generator) -> None:
-    start, end = (max(round(x + way * reflector.shadow), 0) for way in (-1, 1))
+    start, end = (max(round(x + sign * reflector.shadow), 0) for sign in (-1, 1))
     foot = probes[FOOT - 4 :, start:end]
     foot[foot == PROBES.index("I") + 1] = 0
     for probe, x1, y1, x2, y2 in reflector.strokes:

@@ -38,8 +38,8 @@ def hole(rng: np.random.Generator, size: float = 1, row: float = HOLE_ROW) -> Re
     """An A: the top seen from above, and a flank from either side."""
     row, half = row + rng.normal(0, 2), size * rng.uniform(4, 7)
     strokes = [Stroke("I", -half, row, half, row)]
-    for probe, way in ("G", -1), ("H", 1):
-        top = way * (half + rng.uniform(3, 6)), row + rng.uniform(2, 7)
+    for probe, sign in ("G", -1), ("H", 1):
+        top = sign * (half + rng.uniform(3, 6)), row + rng.uniform(2, 7)
         strokes.append(_slanted(probe, *top, size * rng.uniform(19, 26), rng))
     return Reflector(strokes, half + 2)
 
@@ -49,20 +49,20 @@ def wire_hole(rng: np.random.Generator) -> Reflector:
 
 
 def cracked_hole(rng: np.random.Generator) -> Reflector:
-    sound, way = hole(rng), int(rng.choice([-1, 1]))
-    top, own = sound.strokes[0], sound.strokes[1 + (way > 0)]
+    sound, sign = hole(rng), int(rng.choice([-1, 1]))
+    top, own = sound.strokes[0], sound.strokes[1 + (sign > 0)]
     sides: tuple[Side, ...] = ("upper", "lower", "horizontal")
     side, height = sides[rng.choice(3, p=(0.4, 0.45, 0.15))], rng.uniform(10, 28)
     if side == "upper":  # Past the hole, as its probe travels.
-        start = -way * rng.uniform(36, 52), own.y1 - rng.uniform(6, 22)
+        start = -sign * rng.uniform(36, 52), own.y1 - rng.uniform(6, 22)
         crack = _slanted(own.probe, *start, height, rng)
     elif side == "horizontal":
-        start = way * (top.x2 + rng.uniform(18, 24)), top.y1 + rng.uniform(8, 14)
-        crack = Stroke("I", *start, start[0] + way * rng.uniform(9, 24), start[1])
+        start = sign * (top.x2 + rng.uniform(18, 24)), top.y1 + rng.uniform(8, 14)
+        crack = Stroke("I", *start, start[0] + sign * rng.uniform(9, 24), start[1])
     elif rng.random() < 0.3:  # Bonded: the hole's stroke runs on.
         crack = _slanted(own.probe, own.x2, own.y2, rng.uniform(17, 28), rng)
     else:
-        start = own.x2 + way * rng.uniform(-10, 2), own.y2 + rng.uniform(8, 20)
+        start = own.x2 + sign * rng.uniform(-10, 2), own.y2 + rng.uniform(8, 20)
         crack = _slanted(own.probe, *start, height, rng)
     return Reflector([*sound.strokes, crack], sound.shadow, "bolt_hole", side)
 
@@ -80,7 +80,7 @@ def joint(rng: np.random.Generator, cracked: bool) -> Placed:
             strokes.append(
                 _slanted(probe, _way(probe) * rng.uniform(2, 8), row, rng.uniform(12, 24), rng)
             )
-    places = [way * x for way in (-1, 1) for x in (50, 140, 230)]
+    places = [sign * x for sign in (-1, 1) for x in (50, 140, 230)]
     bad = rng.integers(len(places)) if cracked else None
     holes = [(x, cracked_hole(rng) if i == bad else hole(rng)) for i, x in enumerate(places)]
     return [(0, Reflector(strokes, rng.uniform(3, 8))), *holes]
@@ -117,7 +117,7 @@ def spalling(rng: np.random.Generator) -> Reflector:
     """A rough running surface: short, shallow echoes in any 70° probe."""
     strokes = [
         _slanted(
-            rng.choice(list("ABCDEF")),
+            str(rng.choice(list("ABCDEF"))),
             rng.normal(0, 30),
             rng.uniform(2, 14),
             rng.uniform(2, 7),
@@ -129,7 +129,7 @@ def spalling(rng: np.random.Generator) -> Reflector:
 
 
 def head_crack(rng: np.random.Generator) -> Reflector:
-    row, straight = rng.uniform(24, JAW - 8), rng.choice(list("EF"))
+    row, straight = rng.uniform(24, JAW - 8), str(rng.choice(list("EF")))
     others = [probe for probe in "ABCDEF" if probe != straight and rng.random() < 0.22]
     strokes = [_slanted(straight, 0, row, rng.uniform(9, 26), rng)]
     strokes += [
@@ -142,7 +142,7 @@ def head_crack(rng: np.random.Generator) -> Reflector:
 def web_crack(rng: np.random.Generator) -> Reflector:
     row = rng.uniform(HEAD_END + 12, WEB_END - 45)
     if rng.random() < 0.45:
-        probe = rng.choice(list("GH"))
+        probe = str(rng.choice(list("GH")))
         return Reflector([_slanted(probe, 0, row, rng.uniform(16, 40), rng)], 0, "web")
     half, rise = rng.uniform(9, 36), rng.uniform(-5, 5)
     strokes = [Stroke("I", -half, row, half, row + rise)]

@@ -84,7 +84,7 @@ def colour_map(
 
 
 def beyond(image: np.ndarray, colour: np.ndarray, margin: int) -> np.ndarray:
-    low, high = ((colour + way * margin).clip(0, 255).astype(np.uint8) for way in (-1, 1))
+    low, high = ((colour + sign * margin).clip(0, 255).astype(np.uint8) for sign in (-1, 1))
     return cv2.bitwise_not(cv2.inRange(image, low, high))
 
 

@@ -113,12 +113,14 @@ class BscanTask(Task):
         size = strip.image.shape[1::-1]
         width, silent = size[0], uncoupled(strip.rails, strip.lead_px, self.instrument)
         mostly_silent = 2 * sum(end - max(start, 0) for start, end in silent) > width
-        measured = {
-            "length_m": width * self.instrument.mm_per_px / 1000,
-            "blind": tuple((start / width, end / width) for start, end in silent),
-        }
-        fault = LOST_COUPLING if mostly_silent else None
-        return Inspection(strip.detect(detector), size, strip.close_ups, fault, (), measured)
+        return Inspection(
+            strip.detect(detector),
+            size,
+            strip.close_ups,
+            LOST_COUPLING if mostly_silent else None,
+            length_m=width * self.instrument.mm_per_px / 1000,
+            blind=tuple((start / width, end / width) for start, end in silent),
+        )
 
 
 def _geometry(instrument: Instrument) -> list[float]:

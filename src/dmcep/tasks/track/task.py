@@ -84,13 +84,14 @@ class TrackTask(Task):
         (found,) = self.detect(detector, [(frame, image.shape)])
         in_fractions = found.scaled(1 / width, 1 / height)
         fault, record, unrecognised = check_frame(frame, in_fractions, detector.names, context)
-        measured = {"signatures": signatures(frame), "health": record}
         # Where the streams disagree, an offset may be the cause.
-        measurable = fault == DISAGREE or not (fault or found.capped)
+        measurable, offset_px = fault == DISAGREE or not (fault or found.capped), None
         if context.check_registration and measurable and depth is not None:
-            measured["offset_px"] = measure_offset(image, depth)
+            offset_px = measure_offset(image, depth)
 
         def pictures(box: np.ndarray) -> list[bytes]:
             return close_ups(image, depth, box / (size * 2))
 
-        return Inspection(found, size, pictures, fault, unrecognised, measured)
+        return Inspection(
+            found, size, pictures, fault, unrecognised, record, signatures(frame), offset_px
+        )

@@ -15,7 +15,7 @@ import pytest
 
 from dmcep import Detector, DmcepError
 from dmcep.runtime.pipeline import Pipeline
-from dmcep.service import recorder, store
+from dmcep.service import store
 from dmcep.service.position.track import inspecting_sessions
 from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.summary import summarize
@@ -168,7 +168,6 @@ def test_a_backend_error_is_a_missed_frame_and_a_dead_backend_stops_the_run(
 
     monkeypatch.setattr(Pipeline, "detect_prepared", broken)
     assert inspect(source)["frames"]["fates"] == {"failed": 8}
-    monkeypatch.setattr(recorder, "_MOST_FAILURES", 3)
     with pytest.raises(DmcepError, match=r"in a row.*device lost"):
         inspect(line, out="dead")
     assert summarize(tmp_path / "dead").to_json()["frames"]["missed"] == 24

@@ -90,7 +90,7 @@ class Outcome:
     width_px: int | None = None
     sightings: tuple[Sighting, ...] = ()
     length_m: float | None = None
-    """The rail that a B-scan shows."""
+    """The rail that it shows, if the frame states its own length."""
     blind: tuple[tuple[float, float], ...] = ()
     """Its stretches without coupling, in fractions of its width."""
     unrecognised: tuple[Sighting, ...] = ()

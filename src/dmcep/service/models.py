@@ -10,6 +10,7 @@ from dmcep.service.position.track import inspecting_sessions
 from dmcep.service.results import Alarm
 from dmcep.service.settings import RunSettings
 from dmcep.service.store import FILE
+from dmcep.tasks.base import Task
 from dmcep.tasks.track.fasteners import Pattern
 from dmcep.tasks.track.health import LEAST_FRAMES
 from dmcep.tasks.track.inspection import pattern_in_use
@@ -21,10 +22,6 @@ _NO_NORMAL = (
     "fasteners are not listed. To add these checks, make the bundle again with --data "
     f"(`dmcep export`, `compress` or `import`), from a set whose `val` has {LEAST_FRAMES} frames "
     "or more."
-)
-_NO_PATTERN = (
-    "Fasteners are not accounted for, so a hidden one is not listed: the model has no regular "
-    "class. To add this check, label every fastener, sound or faulty, in `train` and `val`."
 )
 _NOT_SOUND = (
     "Fasteners are not accounted for, so a hidden one is not listed. If {!r} is a sound fastener, "
@@ -56,15 +53,15 @@ def read_models(db: sqlite3.Connection, run: Path) -> dict[int, Model]:
     }
 
 
-def checks_off(models: dict[int, Model], bscan: bool) -> dict[str, str]:
+def checks_off(models: dict[int, Model], task: type[Task]) -> dict[str, str]:
     off = {}
     for model in models.values():
-        if not model.normal and not bscan:
+        if not model.normal and "normal" in task.checks:
             off["normal"] = _NO_NORMAL
         elif model.normal and model.normal.fasteners and not model.pattern:
             off["fasteners"] = _NOT_SOUND.format(model.normal.fasteners.regular)
         elif not model.pattern:
-            off["fasteners"] = "B-scans show no fasteners to account for." if bscan else _NO_PATTERN
+            off["fasteners"] = task.no_fastener_check
     return off
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from dmcep.service.models import checks_off, read_models, sound_alarms
 from dmcep.service.pooled import pool_frames
 from dmcep.service.position.alignment import Alignment, align
-from dmcep.service.position.fasteners import count_fasteners
+from dmcep.service.position.fasteners import count_fasteners, find_looks
 from dmcep.service.position.findings import Sightings, objects
 from dmcep.service.position.gaps import metres
 from dmcep.service.position.track import Track, read_track
 from dmcep.service.results import Alarm, Finding, Summary
 from dmcep.service.settings import PositionSettings
 from dmcep.service.store import reading
+from dmcep.tasks import task_of_run
 from dmcep.tasks.bscan.coupling import LOST_COUPLING
 from dmcep.tasks.track.health import DISAGREE, LEARNED_CAUSES
 from dmcep.tasks.track.inspection import NO_FASTENERS, ZOOMED
@@ -51,15 +52,16 @@ def summarize(
             (rows[x[0]], x[1], x[2]) for x in db.execute("SELECT * FROM blind") if x[0] in rows
         ]
         findings, sound = _findings(db, track, aligned) if with_findings else (None, {})
-        fasteners, unrecognised = count_fasteners(
-            db, track, pooled.records, patterns if with_findings else (), causes, aligned
-        )
+        fasteners, unrecognised = None, list[Finding]()
+        if with_findings and any(patterns):
+            looks = [*find_looks(db, track, pooled.records, patterns, causes, aligned)]
+            fasteners, unrecognised = count_fasteners(looks, track, causes, aligned)
         alarms = [Alarm(**row) for row in db.execute("SELECT * FROM alarms ORDER BY first_s")]
         telemetry = db.execute("SELECT * FROM telemetry ORDER BY rowid DESC LIMIT 1").fetchone()
 
     counts = Counter("unjudged" if i in pooled.causes else x["fate"] for i, x in enumerate(frames))
     missing = [*track.gaps(causes), *track.gaps_within(blind, LOST_COUPLING)]
-    bscan = any(row["length_m"] for row in frames)
+    task = task_of_run(any(row["length_m"] for row in frames))
     return Summary(
         statuses=dict(counts),
         position=track.position,
@@ -70,12 +72,12 @@ def summarize(
         gaps=sorted(missing, key=lambda gap: gap.first_number),
         alarms=[
             *alarms,
-            *([] if bscan else sound_alarms(models, track.settings)),
+            *(sound_alarms(models, track.settings) if "fasteners" in task.checks else []),
             *_frame_alarms(frames, causes, pooled.offset_px),
             *track.alarms,
             *aligned.alarms,
         ],
-        checks_off=checks_off(models, bscan),
+        checks_off=checks_off(models, task),
         offset_px=pooled.offset_px,
         telemetry=telemetry and {**telemetry, "board": json.loads(telemetry["board"] or "null")},
         sessions=[{k: v for k, v in x.items() if k not in ("settings", "model")} for x in sessions],

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from dmcep.vision.pixels import eight_bit
+from dmcep.vision.pixels import by_area, eight_bit
 
 _SIDE, _SAMPLES = 16, 8
 _LEAST_DETAIL, _COPY_LEVELS = 1.0, 3
@@ -16,7 +16,7 @@ def thumbnail(image: np.ndarray) -> bytes:
     rows, columns = (np.arange(_SIDE * _SAMPLES) * x // (_SIDE * _SAMPLES) for x in image.shape[:2])
     sampled = eight_bit(image.take(rows, 0).take(columns, 1))
     gray = sampled[..., min(1, sampled.shape[2] - 1)]
-    return cv2.resize(gray, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).tobytes()
+    return by_area(gray, (_SIDE, _SIDE)).tobytes()
 
 
 def is_copy(one: bytes, other: bytes) -> bool:

@@ -31,17 +31,9 @@ class Look(NamedTuple):
 
 
 def count_fasteners(
-    db: sqlite3.Connection,
-    track: Track,
-    records: Sequence[dict[str, Any]],
-    patterns: Sequence[Pattern | None],
-    causes: Sequence[str | None],
-    aligned: Alignment,
-) -> tuple[dict[str, int] | None, list[Finding]]:
-    """The summary's `fasteners` and `unrecognised`. The three sequences go by frame."""
-    if not any(patterns):
-        return None, []
-    looks = [*_looks(db, track, records, patterns, causes, aligned)]
+    looks: Sequence[Look], track: Track, causes: Sequence[str | None], aligned: Alignment
+) -> tuple[dict[str, int], list[Finding]]:
+    """The summary's `fasteners` and `unrecognised`."""
     boxes = np.array([x.box for x in looks], float).reshape(-1, 4)
     boxes[:, 1 - ALONG[track.ahead][0] :: 2] = 0, 1  # The lane tells which side it is on.
     frames, lanes = np.array([x.frame for x in looks], int), [str(x.lane) for x in looks]
@@ -72,7 +64,7 @@ def _weight(look: Look) -> tuple[bool, bool, bool]:
     return look.state == "faulty", judged_whole, look.state == "sound"
 
 
-def _looks(
+def find_looks(
     db: sqlite3.Connection,
     track: Track,
     records: Sequence[dict[str, Any]],
@@ -80,6 +72,7 @@ def _looks(
     causes: Sequence[str | None],
     aligned: Alignment,
 ) -> Iterator[Look]:
+    """The three sequences go by frame."""
     stored = defaultdict(list)
     for row in db.execute("SELECT * FROM unrecognised ORDER BY rowid"):
         stored[row["frame"]].append(row)

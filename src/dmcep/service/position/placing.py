@@ -58,7 +58,7 @@ def place_frames(
     thumbnails: Sequence[bytes | None],
     named_by_time: bool = False,
 ) -> Places:
-    """`strips_m` is the length of each B-scan, and `thumbnails` are those of inspected frames."""
+    """`strips_m` has the lengths that frames state. `thumbnails` are those of inspected frames."""
     size, strips = len(frames.names), bool(np.isfinite(strips_m).any())
     count = count_frames(
         frames, named_by_time, bool(strips or settings.frame_length_m or settings.metres_per_frame)

@@ -45,8 +45,8 @@ def blocks(page, language):
 def demos(tmp_path_factory):
     runs = tmp_path_factory.mktemp("runs")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(demo, "_FRAMES", {"train": 8, "val": 8, "test": 4})
-        patch.setattr(demo, "_MINUTES", 0)
+        patch.setattr(demo, "FRAMES", {"train": 8, "val": 8, "test": 4})
+        patch.setattr(demo, "MINUTES", 0)
         for task, name in ("track", "demo"), ("bscan", "bscan-demo"):
             with pytest.raises(SystemExit) as stop:
                 main(["demo", "--task", task, "--out", str(runs / name)])

@@ -7,6 +7,8 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from dmcep import Detector
+from dmcep.compress.budget import Budget
+from dmcep.eval.bootstrap import compare
 from dmcep.eval.evaluate import evaluate
 from dmcep.export.graphs import lower
 from dmcep.export.layers import LayerGraph
@@ -39,11 +41,14 @@ def test_the_demo_checkpoint_has_learned(torch_scores):
 def test_fp32_agrees_with_pytorch_and_int8_is_close(
     backend, fp32_bundle, int8_bundle, val_frames, torch_scores
 ):
-    fp32, int8 = (
-        evaluate(Detector(x, backend), val_frames).overall for x in (fp32_bundle, int8_bundle)
-    )
-    assert fp32.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.001)
-    assert int8.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.02)
+    fp32, int8 = (evaluate(Detector(x, backend), val_frames) for x in (fp32_bundle, int8_bundle))
+    assert fp32.overall.map50_95 == pytest.approx(torch_scores.map50_95, abs=0.001)
+    lost = compare(fp32, int8)
+    assert (lost.confident > 100, lost.confident_lost) == (True, 0)
+    assert abs(lost.map50_95.points) < 2
+    # TensorRT's signed grid is half as fine, and `compress` follows it with QAT where it must.
+    if backend in cpu_backends():
+        assert lost.map50_95.points - 1.645 * lost.map50_95.error < Budget.int8
 
 
 @pytest.mark.parametrize("kept", [EDGES, EDGES | {"neck.lateral3"}, EDGES - FIRST])

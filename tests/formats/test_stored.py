@@ -14,7 +14,7 @@ import pytest
 
 from dmcep import Detector, DmcepError
 from dmcep.gate.baseline import Reference, read_baseline
-from dmcep.model.checkpoint import read_tensors, write_tensors
+from dmcep.model.checkpoint import load_checkpoint, read_tensors, write_tensors
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import cpu_backends
 from dmcep.service.frames import Offer, Outcome, Sighting
@@ -81,6 +81,17 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
     assert summarize(run).to_json()["findings"][-1]["name"] == "tool"
 
 
+def test_an_old_calibration_serves_both_targets_with_tensorrts_first_layers_in_float(tmp_path):
+    tensors, header = read_tensors(Path(__file__).parent / "2/checkpoint.safetensors")
+    ranges = {"activations": {"neck.lateral3:in": 4.5}, "float_layers": ["head.sides.0.2"]}
+    write_tensors(path := tmp_path / "m.safetensors", tensors, header | {"int8": ranges})
+    cpu, tensorrt = (load_checkpoint(path).int8[target] for target in ("cpu", "tensorrt"))
+    assert cpu.activations == tensorrt.activations == ranges["activations"]
+    assert cpu.float_layers == ("head.sides.0.2",)
+    first = {"backbones.image.stem.0", "backbones.depth.stem.0"}
+    assert set(tensorrt.float_layers) == {"head.sides.0.2", *first}
+
+
 def test_a_newer_format_is_refused_by_name(stored):
     tensors, header = read_tensors(checkpoint := stored / "checkpoint.safetensors")
     write_tensors(stored / "newer.safetensors", tensors, header | {"format": 4})
@@ -95,5 +106,5 @@ def test_a_newer_format_is_refused_by_name(stored):
         "baseline.json": read_baseline,
         "run": summarize,
     }.items():
-        with pytest.raises(DmcepError, match=f"{name}.* has format 4, .* up to format [23]"):
+        with pytest.raises(DmcepError, match=f"{name}.* has format 4, .* up to format 3"):
             opens(stored / name)

@@ -19,24 +19,24 @@ from dmcep.workflows.detector import Detector
 
 CHECKPOINT = Path(str(files("dmcep") / "demo.safetensors"))
 BSCAN_CHECKPOINT = CHECKPOINT.with_name("demo-bscan.safetensors")
-_FRAMES = {"train": 320, "val": 120, "test": 160}
+FRAMES = {"train": 320, "val": 120, "test": 160}
 """More are held out than in 8:1:1, or chance alone would move mAP by about the budget."""
 _SEED = 2027
-_MINUTES = 4.3
+MINUTES = 4.3
 _PICTURES = 8
 
 
 def run_demo(out: Path, task: Literal["track", "bscan"] = "track") -> CompressResult:
     """Render `out/data`, compress the packaged checkpoint, and draw into `out/detections`."""
     start = time.monotonic()
-    log.info("Rendering %d synthetic frames into %s", sum(_FRAMES.values()), out / "data")
+    log.info("Rendering %d synthetic frames into %s", sum(FRAMES.values()), out / "data")
     if task == "bscan":
-        write_bscan_set(out / "data", _FRAMES, _SEED)
+        write_bscan_set(out / "data", FRAMES, _SEED)
     else:
-        write_track_set(out / "data", _FRAMES, _SEED, 640)
+        write_track_set(out / "data", FRAMES, _SEED, 640)
     dataset = open_dataset(out / "data")
     recipe = CompressRecipe(
-        minutes=max(_MINUTES - (time.monotonic() - start) / 60, 0),
+        minutes=max(MINUTES - (time.monotonic() - start) / 60, 0),
         target="cpu",  # Building an engine for each step would take longer than the demo.
         rounds=1,
         budget=Budget(int8=1),  # QAT only if the budget needs it.

@@ -12,6 +12,7 @@ from dmcep.service.legs import NEAR, Identity, Legs
 from dmcep.service.naming import Name, parse_name
 from dmcep.service.store import Store, valid_text
 from dmcep.service.thumbnails import is_copy, thumbnail
+from dmcep.tasks.track.health import DISAGREE
 
 FROZEN = "the camera is frozen", "depth is frozen"
 _SEEN = "inspected", "unjudged"
@@ -70,7 +71,8 @@ class Ledger:
             )
             return
         frozen = self._frozen(entry, outcome)
-        overruled = frozen and outcome.status == "inspected"
+        # One frozen stream also makes the two disagree, and is the cause to name.
+        overruled = frozen and (outcome.status == "inspected" or outcome.detail == DISAGREE)
         write(
             "UPDATE frames SET fate = ?, detail = ?, session = ?, image_crc = ?, "
             "stamp = coalesce(nullif(?, ?), stamp), depth_crc = ?, offset_x = ?, offset_y = ?, "

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from dmcep.cli.main import main
+from dmcep.compress import measure
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.passes.channels import with_fewer_channels
 from dmcep.compress.passes.fusion_weights import with_constant_weights
@@ -15,6 +16,7 @@ from dmcep.compress.passes.smcfa import BranchPruner, Cut
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth.write import write_track_set
+from dmcep.export import exported
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.train.recipe import Schedule
 from dmcep.workflows.demo import CHECKPOINT
@@ -31,13 +33,10 @@ def pytest_configure():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _cache_of_shared_fixtures(tmp_path_factory):
+def _own_cache_and_brief_timings(tmp_path_factory):
+    """No test depends on a timing, so none need be steady."""
     os.environ["DMCEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.fixture(autouse=True)
-def _private_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("DMCEP_CACHE", str(tmp_path_factory.mktemp("cache")))
+    measure.TIMING_S = exported.CHOOSING_S = 0.005
 
 
 @pytest.fixture(scope="session")
@@ -63,6 +62,13 @@ def dataset(built_once):
     """Rendered with a seed that the demo checkpoint has never seen."""
     counts = {"train": 16, "val": 24, "test": 8}
     return open_dataset(built_once("track", lambda out: write_track_set(out, counts, 404, 400)))
+
+
+@pytest.fixture(scope="session")
+def tiny_dataset(built_once):
+    """For tests that run a whole search and look at no score."""
+    counts = {"train": 4, "val": 4}
+    return open_dataset(built_once("tiny", lambda out: write_track_set(out, counts, 405, 400)))
 
 
 @pytest.fixture
@@ -107,24 +113,26 @@ def lean(pruner):
 
 
 @pytest.fixture(scope="session")
-def thin(lean, train_frames):
-    probe = Schedule(batch=8)
-    shallow = without_deepest_level(
-        without_deepest_level(lean, train_frames, probe), train_frames, probe
-    )
-    return with_fewer_channels(shallow, 0.85, COST_MODELS["cpu"], train_frames, probe)
+def thin_file(train_frames, built_once, request):
+    def build(out):
+        probe, model = Schedule(batch=8), request.getfixturevalue("lean")
+        for _ in range(2):
+            model = without_deepest_level(model, train_frames, probe)
+        model = with_fewer_channels(model, 0.85, COST_MODELS["cpu"], train_frames, probe)
+        save_checkpoint(model, out)
+
+    return built_once("thin.safetensors", build)
 
 
 @pytest.fixture(scope="session")
-def lean_bundle(dataset, built_once, request):
+def thin(thin_file):
+    return load_checkpoint(thin_file)
+
+
+@pytest.fixture(scope="session")
+def lean_bundle(thin_file, dataset, built_once):
     """Quick to run, and still accurate."""
-
-    def build(out):
-        checkpoint = out.with_suffix(".safetensors")
-        save_checkpoint(request.getfixturevalue("thin"), checkpoint)
-        export_bundle(checkpoint, out, "int8", dataset)
-
-    return built_once("lean", build)
+    return built_once("lean", lambda out: export_bundle(thin_file, out, "int8", dataset))
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_every_packaged_recipe_loads_and_differs_from_the_defaults(stage, kind):
     [
         ({"imgsz": 10}, "`size` is 10"),
         ({"batch": 0}, "`batch` is 0"),
-        ({"epochs": "3"}, "whole number"),
+        ({"epochs": "three"}, "whole number"),
         ({"minutes": 0}, "time limit is 0"),
         ({"minutes": float("nan")}, "time limit is nan"),
     ],

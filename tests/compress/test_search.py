@@ -118,14 +118,14 @@ def test_class_names_stay_text_in_the_report(finished):
 
 
 def test_a_budget_that_nothing_can_meet_gives_the_original_and_says_so(
-    cli, thin, dataset, tmp_path
+    cli, thin, tiny_dataset, tmp_path
 ):
     (recipe := tmp_path / "r.yaml").write_text("{calibration_frames: 2, degraded_frames: 2}")
     options = "--max-drop", -50, "--minutes", 0, "--target", "cpu", "--recipe", recipe
     save_checkpoint(thin, checkpoint := tmp_path / "thin.safetensors")
     out = tmp_path / "out"
     status, printed, _ = cli(
-        "compress", checkpoint, "--data", dataset.source, "--out", out, *options
+        "compress", checkpoint, "--data", tiny_dataset.source, "--out", out, *options
     )
     assert status == 1
     assert "the original, only folded" in printed
@@ -253,12 +253,12 @@ def test_the_same_command_resumes_and_another_budget_starts_anew(
     # Another budget changes every choice, and the steps of the old one leave the listing.
     with pytest.raises(pytest.fail.Exception, match="made again") as stop:
         compress(CHECKPOINT, dataset, tmp_path, replace(QUICK, budget=Budget(4)))
-    assert "fusion_weights" in str(stop.traceback[-2].path)
+    assert any(entry.path.name == "fusion_weights.py" for entry in stop.traceback)
     assert not list(tmp_path.glob("steps/[0-9]*-recover-*"))
 
 
 def test_a_new_pass_needs_only_a_place_in_the_list_and_is_cached_by_its_settings(
-    thin, dataset, tmp_path, monkeypatch
+    thin, tiny_dataset, tmp_path, monkeypatch
 ):
     shares = []
 
@@ -282,5 +282,5 @@ def test_a_new_pass_needs_only_a_place_in_the_list_and_is_cached_by_its_settings
     for share in 0.01, 0.01, 0.02:
         monkeypatch.setattr(run, "stages", lambda _, share=share: [[Toy(share)], [Stop()]])
         with pytest.raises(KeyboardInterrupt):
-            compress(checkpoint, dataset, tmp_path / "out", replace(QUICK, budget=Budget(99)))
+            compress(checkpoint, tiny_dataset, tmp_path / "out", replace(QUICK, budget=Budget(99)))
     assert shares == [0.01, 0.02]

@@ -42,11 +42,12 @@ def blocks(page, language):
 
 
 @pytest.fixture(scope="module")
-def demos(tmp_path_factory):
+def demos(thin_file, tmp_path_factory):
     runs = tmp_path_factory.mktemp("runs")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(demo, "FRAMES", {"train": 8, "val": 8, "test": 4})
         patch.setattr(demo, "MINUTES", 0)
+        patch.setattr(demo, "CHECKPOINT", thin_file)  # tests/compress runs the packaged one.
         for task, name in ("track", "demo"), ("bscan", "bscan-demo"):
             with pytest.raises(SystemExit) as stop:
                 main(["demo", "--task", task, "--out", str(runs / name)])

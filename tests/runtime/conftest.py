@@ -267,3 +267,8 @@ def aborting_runtimes(tmp_path):
             "import os, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.abort()"
         )
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DMCEP_CACHE", str(tmp_path_factory.mktemp("cache")))

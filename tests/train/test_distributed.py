@@ -69,7 +69,7 @@ def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_
     )
 
 
-def test_fine_tuning_is_parallel(thin, dataset, tmp_path):
+def test_fine_tuning_is_parallel(thin, tiny_dataset, tmp_path):
     save_checkpoint(thin, tmp_path / "lean.safetensors")
     (tmp_path / "r.yaml").write_text(
         "{rounds: 1, cut: 0.1, recoverable: 0, relu: 0, free_channels: false, budget: {int8: 100},"
@@ -78,9 +78,9 @@ def test_fine_tuning_is_parallel(thin, dataset, tmp_path):
     )
     options = "--recipe", "r.yaml", "--max-drop", "100", "--target", "cpu", "--out", "out"
     _, weights = torchrun(
-        tmp_path, "compress", "lean.safetensors", "--data", dataset.source, *options
+        tmp_path, "compress", "lean.safetensors", "--data", tiny_dataset.source, *options
     )
-    recovered = max(tmp_path.glob("out/steps/*-recover/model.safetensors"))
+    recovered = max(tmp_path.glob("out/steps/*-recover-*/model.safetensors"))
     torch.testing.assert_close(
         load_checkpoint(recovered).state_dict(), dict(weights), check_stride=False
     )

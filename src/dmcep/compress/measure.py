@@ -28,7 +28,7 @@ from dmcep.tasks import task_of
 from dmcep.vision.preprocess import to_feed
 from dmcep.vision.spec import TARGETS, Precision, Target
 
-_TIMING_S = 0.6
+TIMING_S = 0.6
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Measurer:
             return [self.costs.total_ms(model, each.graph.precision) for model, each in runs]
         feed = to_feed(self._selftest[:1])
         jobs = {each: partial(each.backends[each.fastest], feed) for _, each in runs}
-        timed = time_interleaved(jobs, _TIMING_S)
+        timed = time_interleaved(jobs, TIMING_S)
         return [timed[each].p50_ms for _, each in runs]
 
     @cached_property

@@ -18,7 +18,7 @@ from dmcep.runtime.pipeline import DEFAULT_THRESHOLD, Pipeline
 from dmcep.runtime.selftest import observe
 from dmcep.vision.preprocess import Frame, to_feed
 
-_CHOOSING_S = 0.25
+CHOOSING_S = 0.25
 
 
 class ExportedModel:
@@ -46,7 +46,7 @@ class ExportedModel:
         """Per call, on each backend whose speed means something."""
         feed = to_feed(self.selftest[:1])
         jobs = {k: partial(each, feed) for k, each in self.backends.items() if BACKENDS[k].timed}
-        timed = time_interleaved(jobs, _CHOOSING_S) if jobs else {}
+        timed = time_interleaved(jobs, CHOOSING_S) if jobs else {}
         return {name: latency.p50_ms for name, latency in timed.items()}
 
     @cached_property

@@ -68,7 +68,7 @@ class Distill(Pass[Dmcep]):
 
     def forecast_s(self, context: Context) -> float:
         """From the original, which pruning will have made faster by then."""
-        trainable = isinstance(context.current.model, Dmcep)
+        trainable = isinstance(context.current.model, Dmcep) and context.left_s > 0
         return 0.7 * self.schedule.epochs * epoch_s(self.schedule, context) if trainable else 0
 
     @property
@@ -80,7 +80,7 @@ class Distill(Pass[Dmcep]):
         return int(left_s // epoch_s(self.schedule, context))
 
     def _has_time(self, context: Context) -> bool:
-        return self._epochs_left(context) >= self._least_epochs
+        return context.left_s > 0 and self._epochs_left(context) >= self._least_epochs
 
 
 class DistillAgain(Distill):

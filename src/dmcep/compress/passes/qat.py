@@ -27,6 +27,7 @@ class Qat(Pass[Dmcep]):
 
     def applies(self, model: Model, context: Context) -> bool:
         wanted = isinstance(model, Dmcep) and costs_too_much(context.current, context)
+        wanted = wanted and context.left_s > 0
         return wanted and self.schedule.epochs * epoch_s(self.schedule, context) < context.left_s
 
     def run(self, model: Dmcep, context: Context) -> PassResult:

@@ -58,7 +58,7 @@ def main(
     narrow: Annotated[float, typer.Option(help="The narrow model's width.")] = 1 / 16,
 ) -> None:
     show_log(logging.INFO)
-    original = load_checkpoint(run / "steps/01-fold/model.safetensors")
+    original = load_checkpoint(min(run.glob("steps/01-fold*/model.safetensors")))
     spec, dataset = original.spec, open_dataset(data)
     train, val = (FrameSet(dataset, split, spec.input) for split in ("train", "val"))
     feeds = [to_feed([frame]) for frame in train.balanced(CompressRecipe().calibration_frames)]

@@ -17,7 +17,7 @@ from dmcep.gate.baseline import Reference, read_baseline
 from dmcep.model.checkpoint import load_checkpoint, read_tensors, write_tensors
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import cpu_backends
-from dmcep.service.frames import Offer, Outcome, Sighting
+from dmcep.service.frames import Outcome, Sighting, SourceFrame
 from dmcep.service.ledger import Ledger
 from dmcep.service.store import Store
 from dmcep.service.summary import summarize
@@ -70,7 +70,7 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
     with closing((store := Store(run)).db):
         sighting = Sighting("tool", 0.9, (0.1, 0.4, 0.2, 0.5), None)
         ledger = Ledger(store, live=False)
-        entry = ledger.admit(Offer("000004", None, None, lambda: ("new", "new"), None))
+        entry = ledger.admit(SourceFrame("000004", None, None, lambda: ("new", "new"), None))
         ledger.record(
             entry,
             Outcome("000004", None, "inspected", "", "new", width_px=640, sightings=(sighting,)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import onnx
 
@@ -12,6 +12,7 @@ from dmcep.core.log import log
 from dmcep.data.frames import FrameSet
 from dmcep.eval.bootstrap import compare
 from dmcep.eval.evaluate import Evaluation, evaluate
+from dmcep.eval.losses import Drop
 from dmcep.eval.robustness import evaluate_degraded
 from dmcep.eval.thresholds import with_chosen_thresholds
 from dmcep.export.exported import ExportedModel
@@ -29,6 +30,7 @@ from dmcep.vision.preprocess import to_feed
 from dmcep.vision.spec import TARGETS, Precision, Target
 
 TIMING_S = 0.6
+_GRAPHS_KEPT = 4
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Measurer:
         self._selftest = selftest_frames(self.original.spec.input, self.val)
         self.original_graph = trace(self.original)
         self._last_traced = self.original, self.original_graph
+        # A graph of the last steps comes up again in the bundle, and need not be measured again.
+        self._exported = lru_cache(_GRAPHS_KEPT)(self.pinned)
+        self._degraded_drops = lru_cache(_GRAPHS_KEPT)(self._measure_degraded)
         order = sorted(TARGETS, key=lambda target: target != self.target)
         self.baselines = [self.open(lower(self.original_graph, x, "fp32", None)) for x in order]
 
@@ -71,7 +76,8 @@ class Measurer:
         return self._last_traced[1]
 
     def open(self, graph: Graph, backend: str | None = None) -> ExportedModel:
-        return ExportedModel(graph, self.original.spec, self._selftest, self.val, backend)
+        exported = self._exported(graph)
+        return exported if backend in (None, exported.fastest) else self.pinned(graph, backend)
 
     def export(self, model: Model) -> ExportedModel:
         """For the target, in INT8 if the model is calibrated for it."""
@@ -125,11 +131,7 @@ class Measurer:
         margin = self.budget.margin(comparison.map50_95, before_int8)
         if (breach := self.budget.breach(comparison, {}, margin)) or exported is self.baselines[0]:
             return breach
-        degraded = {
-            name: compare(self._degraded_baseline[name], evaluation).map50_95
-            for name, evaluation in self._degraded(exported).items()
-        }
-        return self.budget.breach(comparison, degraded, margin)
+        return self.budget.breach(comparison, self._degraded_drops(exported), margin)
 
     def out_of_reach(self, model: Dmcep, reach: float) -> bool:
         """Whether it is over `reach` points beyond the budget. PyTorch spares it an export."""
@@ -150,6 +152,16 @@ class Measurer:
         jobs = {each: partial(each.backends[each.fastest], feed) for _, each in runs}
         timed = time_interleaved(jobs, TIMING_S)
         return [timed[each].p50_ms for _, each in runs]
+
+    def pinned(self, graph: Graph, backend: str | None = None) -> ExportedModel:
+        """Newly opened, to run on `backend`."""
+        return ExportedModel(graph, self.original.spec, self._selftest, self.val, backend)
+
+    def _measure_degraded(self, exported: ExportedModel) -> dict[str, Drop]:
+        return {
+            name: compare(self._degraded_baseline[name], evaluation).map50_95
+            for name, evaluation in self._degraded(exported).items()
+        }
 
     @cached_property
     def _degraded_baseline(self) -> dict[str, Evaluation]:

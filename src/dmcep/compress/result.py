@@ -74,7 +74,7 @@ def step_rows(measurer: Measurer, steps: list[Step], final: Step) -> list[StepRo
     runs = []
     for step in final.lineage:
         graph = Graph(measurer.target, step.metrics.precision, (step.folder / GRAPH).read_bytes())
-        runs.append((step.model, measurer.open(graph, step.metrics.backend)))
+        runs.append((step.model, measurer.pinned(graph, step.metrics.backend)))
     times_ms = measurer.latencies_ms(runs)
     kept_ms, rows = dict(zip(final.lineage, times_ms, strict=True)), []
     for step in steps:

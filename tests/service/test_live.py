@@ -208,7 +208,10 @@ def test_nothing_grows_as_frames_go_by(inspect, line, tmp_path, monkeypatch):
     def measuring(self, entry, outcome, thumbnail):
         record(self, entry, outcome, thumbnail)
         if outcome.name in ("100", "399"):
+            self.evidence.sync()
             self.store.commit()
+            # Python's cache of attribute names has a fixed size, and takes long to fill.
+            (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
             gc.collect()
             ours = tracemalloc.Filter(True, "*/dmcep/*")
             held.append(len(tracemalloc.take_snapshot().filter_traces([ours]).traces))

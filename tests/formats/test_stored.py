@@ -1,6 +1,7 @@
-"""Files that versions 0.1.0 (1/) and 0.2.0 (2/) wrote must open for ever. Never write them again.
+"""Files that versions 0.1.0 (1/), 0.2.0 (2/) and 0.4.0 (3/) wrote must open for ever.
 
-The model is a barely trained one of synthetic frames. The run's only edit is its source's path.
+Never write them again. The model is a barely trained one of synthetic frames. The run's only edit
+is its source's path.
 """
 
 import json
@@ -23,7 +24,7 @@ from dmcep.service.store import Store
 from dmcep.service.summary import summarize
 
 
-@pytest.fixture(params=["1", "2"])
+@pytest.fixture(params=["1", "2", "3"])
 def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / request.param, tmp_path / request.param)
 
@@ -35,7 +36,7 @@ def test_the_checkpoint_and_its_bundle_find_the_stored_boxes(stored, backend):
         stored / ("checkpoint.safetensors" if backend == "torch" else "bundle"), backend
     )
     (found,) = detector.detect_prepared(bundle.selftest_frames()[:1], floor=0.01)
-    if backend == "torch":  # As both versions computed them.
+    if backend == "torch":  # As every version computed them.
         assert found.scores[:3] == pytest.approx([0.022657, 0.018028, 0.017596], rel=1e-3)
         assert found.boxes[0] == pytest.approx([46.36, 43.97, 57.0, 54.17], abs=0.02)
     else:
@@ -50,7 +51,7 @@ def test_the_checkpoint_and_its_bundle_find_the_stored_boxes(stored, backend):
 def test_the_baseline_keeps_its_records_and_their_reference(stored):
     old = json.loads((stored / "baseline.json").read_bytes())
     baseline = read_baseline(stored / "baseline.json")
-    graph = {"1": "reference", "2": "reference-int8"}[stored.name]
+    graph = "reference" if stored.name == "1" else "reference-int8"
     assert baseline.records[0].reference == Reference(graph, "onnxruntime")
     baseline.with_record(baseline.records[1]).write(stored / "baseline.json")
     new = json.loads((stored / "baseline.json").read_bytes())
@@ -65,7 +66,7 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
     now, then = (json.loads((stored / name).read_bytes()) for name in ("now.json", "report.json"))
     assert ({key: now[key] for key in then}, (run / "run.sqlite").read_bytes()) == (then, before)
     pictures = (run / "report.html").read_text().count("data:image/jpeg")
-    assert pictures == 2 * len(then["findings"]) > 0
+    assert pictures == 2 * len([*then["findings"], *then.get("unrecognised", [])]) > 0
 
     with closing((store := Store(run)).db):
         sighting = Sighting("tool", 0.9, (0.1, 0.4, 0.2, 0.5), None)
@@ -79,6 +80,15 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
     assert summarize(run).to_json()["findings"][-1]["chainage_m"] == pytest.approx(12_003.145)
     assert summarize(run).to_json()["findings"][:-1] == then["findings"]
     assert summarize(run).to_json()["findings"][-1]["name"] == "tool"
+
+
+def test_format_3_keeps_its_variants_its_calibrations_and_what_is_normal():
+    home = Path(__file__).parent / "3"
+    manifest = Bundle(home / "bundle").manifest
+    assert list(manifest.variants) == ["int8-fp16", "int8-fp32", "fp16"]
+    assert (manifest.normal.frames, manifest.normal.fasteners.regular) == (24, "fastener")
+    assert load_checkpoint(home / "checkpoint.safetensors").int8.keys() == {"cpu", "tensorrt"}
+    assert json.loads((home / "report.json").read_bytes())["fasteners"]["unrecognised"] == 1
 
 
 def test_an_old_calibration_serves_both_targets_with_tensorrts_first_layers_in_float(tmp_path):

@@ -1,5 +1,7 @@
-# Trains the packaged checkpoint further on hard and plain scenes together. docs/benchmarks.md
-# shows how the data set is made.
+# Trains the packaged checkpoint further, with `--init`, on hard and plain scenes together. List the
+# `train` folders of both of these in one data.yaml, and the `val` folder of the first:
+#   dmcep synth track --hard --out hard --count 3579 --seed 1
+#   dmcep synth track --out plain --count 800 --seed 1
 validate_every: 3
 schedule:
   epochs: 24

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import Annotated
@@ -26,13 +27,14 @@ import typer
 
 from dmcep import Detector
 from dmcep.cli.output import print_table
+from dmcep.core.errors import DmcepError
 from dmcep.core.machine import cpu_description, keep_freed_memory
 from dmcep.core.parallel import ordered_map
 from dmcep.core.table import Table
 from dmcep.runtime.bundle import Bundle
 from dmcep.service.ledger import ONE_STREAM_FRAMES
 from dmcep.service.settings import RunSettings, SourceSettings
-from dmcep.service.store import FILE
+from dmcep.service.store import FILE, reading
 from dmcep.service.summary import summarize
 from dmcep.vision.images import read_pixels
 from dmcep.vision.preprocess import to_feed
@@ -156,18 +158,30 @@ def started(bundle: Path, source: Path, out: Path, config: Path) -> subprocess.P
     return subprocess.Popen([sys.executable, "-m", "dmcep", *command], stderr=subprocess.DEVNULL)
 
 
+def inspected(run: Path) -> int:
+    with suppress(DmcepError), reading(run) as db:  # There is no database at first.
+        return int(db.execute("SELECT count(*) FROM frames WHERE fate = 'inspected'").fetchone()[0])
+    return 0
+
+
 def killed(bundle: Path, scratch: Path, config: Path, kills: int) -> Table:
+    """One kill in five falls during start-up. The others wait for new frames to be inspected."""
     source, broken, whole = (scratch / name for name in ("source", "broken", "whole"))
-    start = time.time()
     started(bundle, source, whole, config).wait()
-    start_up_s = summarize(whole).to_json()["sessions"][0]["started_s"] - start
-    landed = 0
-    for delay_s in np.random.default_rng(0).uniform(start_up_s - 0.1, start_up_s + 1.2, kills):
+    landed, start_up_s = 0, 0.0
+    for kill, share in enumerate(np.random.default_rng(0).random(kills)):
+        done, start = inspected(broken), time.monotonic()
         child = started(bundle, source, broken, config)
-        time.sleep(delay_s)
+        if kill % 5 == 4:
+            time.sleep(share * start_up_s)
+        else:
+            while inspected(broken) == done and child.poll() is None:
+                time.sleep(0.05)
+            start_up_s = time.monotonic() - start
+            time.sleep(share * 0.6)
         child.kill()
         landed += child.wait() < 0
-    before = summarize(broken).to_json()["frames"]["inspected"]
+    before = inspected(broken)
     started(bundle, source, broken, config).wait()
     ours, theirs = summarize(broken).to_json(), summarize(whole).to_json()
     equal = all(ours[key] == theirs[key] for key in ("frames", "findings", "sound", "gaps"))

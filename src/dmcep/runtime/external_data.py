@@ -1,11 +1,13 @@
 """Finds ONNX tensors whose data lies in another file. The base install has no onnx package.
 
 Given a graph as bytes, OpenVINO reads such a file from the working folder, and TensorRT from any
-absolute path. Neither has an option against that. Protobuf's own parser would take longer to import
-than this takes to run, and would copy the weights.
+absolute path. Neither has an option against that.
 """
 
-_VARINT, _LENGTH_DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
 _FIELDS: dict[str, dict[int, str]] = {
     "model": {7: "graph", 25: "function"},
     "function": {7: "node", 11: "attribute"},
@@ -18,31 +20,13 @@ _FIELDS: dict[str, dict[int, str]] = {
 """By their numbers in onnx.proto, the fields through which inference can reach a tensor."""
 
 
-def has_external_data(content: bytes | memoryview, message: str = "model") -> bool:
-    """Raises a ValueError if `content` is no protobuf message."""
-    view, end = memoryview(content), 0
-    while end < len(view):
-        tag, start = _varint(view, end)
-        number, wire_type = divmod(tag, 8)
-        if tag >> 32 or wire_type not in (_VARINT, _LENGTH_DELIMITED, *_FIXED_BYTES):
-            raise ValueError("a field is malformed")
-        if wire_type == _LENGTH_DELIMITED:
-            length, start = _varint(view, start)
-            inner, end = _FIELDS[message].get(number), start + length
-            if inner == "external_data" or (inner and has_external_data(view[start:end], inner)):
+def has_external_data(content: bytes, message: str = "model") -> bool:
+    """Raises a ValueError if `content` is no ONNX message."""
+    try:
+        for field in UnknownFieldSet(Empty.FromString(content)):
+            inner = _FIELDS[message].get(field.field_number)
+            if inner == "external_data" or (inner and has_external_data(field.data, inner)):
                 return True
-        else:
-            end = (
-                _varint(view, start)[1] if wire_type == _VARINT else start + _FIXED_BYTES[wire_type]
-            )
+    except (DecodeError, TypeError) as error:  # The second: a number or a group for a message.
+        raise ValueError("it is malformed or cut off") from error
     return False
-
-
-def _varint(view: memoryview, start: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
-    value = 0
-    for index, byte in enumerate(view[start : start + 10]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, start + index + 1
-    raise ValueError("a number is cut off")

@@ -32,6 +32,7 @@ BEST, STATE, HISTORY = "best.safetensors", "resume.safetensors", "history.json"
 _RECIPE = "recipe or --epochs"
 _BATCHES = ("batch-first.jpg", "batch-last.jpg")
 _FILES = (BEST, STATE, HISTORY, "loss.svg", "accuracy.svg", *_BATCHES)
+_NEW_KEYS = ("stream_dropout",)
 _PROBES, _PROBE_FRAMES = 3, 4
 Identity = dict[str, Any]
 """What a resumed run must share with the run that it goes on from."""
@@ -95,7 +96,7 @@ def train(
         dataset = replace(dataset, splits={**dataset.splits, "train": lambda: taught})
     model = initial_model(dataset, recipe, init).to(pick_device(device))
     identity = {
-        _RECIPE: json.dumps(asdict(recipe)),
+        _RECIPE: json.dumps(asdict(recipe, dict_factory=_without_unused_new_keys)),
         "data set" + " or teacher" * bool(teacher): dataset.fingerprint("train", "val"),
         "--init": sha256(init.read_bytes()) if init else None,
         "--minutes": minutes,
@@ -197,7 +198,7 @@ def _resume(trainer: Trainer, path: Path, identity: Identity) -> dict[str, Any]:
     dist = trainer.dist
     tensors, header = dist.broadcast(read_tensors(path) if dist.is_main_process else ({}, {}))
     for what, value in identity.items():
-        if _comparable(what, header.get("identity", {}).get(what)) != _comparable(what, value):
+        if header.get("identity", {}).get(what) != value:
             what = what.replace(" or --epochs", ", --epochs, --imgsz or --batch")
             raise DmcepError(
                 f"{path} was started with another {what}. Repeat the first command with "
@@ -207,8 +208,6 @@ def _resume(trainer: Trainer, path: Path, identity: Identity) -> dict[str, Any]:
     return header
 
 
-def _comparable(what: str, value: Any) -> Any:
-    """A setting that is off equals one that did not exist yet when the run was started."""
-    if what != _RECIPE or not value:
-        return value
-    return json.loads(value, object_hook=lambda section: {k: v for k, v in section.items() if v})
+def _without_unused_new_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A recipe that uses none of them reads as in 0.3.0, so that its runs can be resumed."""
+    return {key: value for key, value in items if value or key not in _NEW_KEYS}

@@ -19,7 +19,6 @@ from dmcep.service.results import Alarm, Finding, Summary
 from dmcep.service.settings import PositionSettings
 from dmcep.service.store import reading
 from dmcep.tasks import task_of_run
-from dmcep.tasks.bscan.coupling import LOST_COUPLING
 from dmcep.tasks.track.health import DISAGREE, LEARNED_CAUSES
 from dmcep.tasks.track.inspection import NO_FASTENERS, ZOOMED
 
@@ -60,8 +59,8 @@ def summarize(
         telemetry = db.execute("SELECT * FROM telemetry ORDER BY rowid DESC LIMIT 1").fetchone()
 
     counts = Counter("unjudged" if i in pooled.causes else x["fate"] for i, x in enumerate(frames))
-    missing = [*track.gaps(causes), *track.gaps_within(blind, LOST_COUPLING)]
     task = task_of_run(any(row["length_m"] for row in frames))
+    missing = [*track.gaps(causes), *track.gaps_within(blind, task.blind_cause)]
     return Summary(
         statuses=dict(counts),
         position=track.position,
@@ -134,19 +133,12 @@ def _frame_alarms(
     frames: list[sqlite3.Row], causes: list[str | None], offset_px: list[float] | None
 ) -> list[Alarm]:
     latest = dict(zip(causes, frames, strict=True))
-    alarms = [
-        Alarm(
-            kind=cause,
-            message=f"Frames missed: {count}. The last was {latest[cause]['name']}"
-            + (
-                f": {detail}"
-                if (detail := latest[cause]["detail"]) not in ("", cause, DISAGREE)
-                else "."
-            )
-            + _REMEDIES.get(cause, ""),
-        )
-        for cause, count in Counter(filter(None, causes)).items()
-    ]
+    alarms = []
+    for cause, count in Counter(filter(None, causes)).items():
+        name, detail = latest[cause]["name"], latest[cause]["detail"]
+        ending = "." if detail in ("", cause, DISAGREE) else f": {detail}"
+        message = f"Frames missed: {count}. The last was {name}{ending}{_REMEDIES.get(cause, '')}"
+        alarms.append(Alarm(cause, message))
     width_px = max((row["width_px"] or 0 for row in frames), default=0)
     if offset_px and math.hypot(*offset_px) > max(_ALARMING_OFFSET * width_px, 1.5):
         right, down = offset_px

@@ -77,6 +77,8 @@ class Task(ABC):
     """Why a model of this task may lack that check."""
     own_placing: ClassVar[str | None] = None
     """How frames are placed on the line, if they state their own length."""
+    blind_cause: ClassVar[str] = ""
+    """Why the `blind` stretches of its inspections show nothing."""
     recipe: ClassVar[dict[str, Any]] = {}
     """The keys in which its default training recipe differs from `Recipe()`."""
 

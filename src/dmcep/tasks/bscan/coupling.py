@@ -5,7 +5,6 @@ import numpy as np
 from dmcep.tasks.bscan.echoes import Echoes
 from dmcep.vision.instrument import PROBES, Instrument
 
-LOST_COUPLING = "the probes had lost contact"
 _LONGEST_SHADOW_MM = 200
 """Holes, joints and cracks hide the bottom echo too, but not for so long."""
 _STEADY_PX = 7

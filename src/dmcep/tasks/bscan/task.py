@@ -12,7 +12,7 @@ import numpy as np
 from dmcep.core.errors import DmcepError
 from dmcep.tasks.base import Degradation, Inspection, InspectionContext, Task
 from dmcep.tasks.bscan.augment import clutter, sheared_sample, weak_echoes
-from dmcep.tasks.bscan.coupling import LOST_COUPLING, uncoupled
+from dmcep.tasks.bscan.coupling import uncoupled
 from dmcep.tasks.bscan.echoes import PLANES, Echoes, painted, read_echoes, read_rails
 from dmcep.tasks.bscan.panes import labels_of_rail
 from dmcep.tasks.bscan.strip import Strip
@@ -37,6 +37,7 @@ class BscanTask(Task):
     checks = ("coupling",)
     no_fastener_check = "B-scans show no fasteners to account for."
     own_placing = "B-scans are placed by their width and the profile's `mm_per_px`."
+    blind_cause = "the probes had lost contact"
     # Nothing in this network pools over the whole image, so crops will do to the end.
     recipe: ClassVar[dict[str, Any]] = {
         "model": {"streams": ["image"], "smcfa": [], "family": "c2f"},
@@ -117,7 +118,7 @@ class BscanTask(Task):
             strip.detect(detector),
             size,
             strip.close_ups,
-            LOST_COUPLING if mostly_silent else None,
+            self.blind_cause if mostly_silent else None,
             length_m=width * self.instrument.mm_per_px / 1000,
             blind=tuple((start / width, end / width) for start, end in silent),
         )

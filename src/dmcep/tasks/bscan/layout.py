@@ -113,8 +113,10 @@ def text_boxes(image: np.ndarray, background: np.ndarray) -> list[Box]:
     return found
 
 
-def find_panes(image: np.ndarray, background: np.ndarray) -> list[Box]:
-    """From top left, all of one width. Smaller parts, such as an A-scan, are left out."""
+def find_panes(
+    image: np.ndarray, background: np.ndarray, grid: tuple[int, int] | None
+) -> list[Box]:
+    """From top left, all of one size. Smaller parts, such as an A-scan, are left out."""
     strength = contrast(image, background)
     boxes = [
         _without_margins(image, background, pane)
@@ -124,14 +126,14 @@ def find_panes(image: np.ndarray, background: np.ndarray) -> list[Box]:
         for pane in _stacked(image, background, framed)
     ]
     boxes = [box for box in boxes if min(box.width - 16, box.height + 16) >= _LEAST_PX]
-    if not boxes:
-        return [Box(0, 0, *image.shape[1::-1])]
+    boxes = boxes or [Box(0, 0, *image.shape[1::-1])]
     largest = max(boxes, key=lambda box: box.width * box.height)
     alike = [x for x in boxes if abs(x.width - largest.width) <= largest.width / 10]
     alike = [x for x in alike if x.height > largest.height / 4]
     width = min(box.width for box in alike)
     alike.sort(key=lambda box: (box.top // _LEAST_PX, box.left))
-    return [replace(box, right=box.left + width) for box in alike]
+    boxes = [replace(box, right=box.left + width) for box in alike]
+    return _aligned(image, background, _split(boxes, grid) if grid else _joined(boxes))
 
 
 def shaded_bands(image: np.ndarray, background: np.ndarray) -> list[tuple[Box, np.ndarray]]:
@@ -324,20 +326,16 @@ def _without_margins(image: np.ndarray, background: np.ndarray, box: Box) -> Box
         margins.append(even and np.ptp(at) > box.width / 2)
     # The ticks of a ruler are short. A grid's lines are not.
     rulers = [(a - 2, b + 2) for a, b in runs(np.array(margins)) if b - a < 25]
-    heavy = np.flatnonzero(ink.mean(1) > 0.2)
-    heavy = heavy[[not any(a <= x < b for a, b in rulers) for x in heavy]]
+    heavy = np.flatnonzero(ink.mean(1) > 0.2).tolist()
     words = text_boxes(pixels, background)
     bare = ink.copy()
     for word in words:
         word.of(bare)[:] = 0
     # A label within the pane has echoes beside it, and a legend has none.
-    bands = [
-        (x.top, x.bottom)
-        for x in words
-        if bare[x.top : x.bottom].sum() <= ink[x.top : x.bottom].sum() / 3
-    ]
-    heavy = heavy[[not any(a <= x < b for a, b in bands) for x in heavy]]
-    last = max(heavy.tolist(), default=box.height * 0.85)
+    spans = [(word.top, word.bottom) for word in words]
+    bands = [(a, b) for a, b in spans if bare[a:b].sum() <= ink[a:b].sum() / 3]
+    heavy = [x for x in heavy if not any(a <= x < b for a, b in [*rulers, *bands])]
+    last = max(heavy, default=box.height * 0.85)
     top = max((b for a, b in rulers if b < box.height / 4), default=0)
     inset = min(box.left, image.shape[1] - box.right) > _DASH_GAP_PX
     if inset and not box.top:  # Nothing but a heading shows where such a pane begins.
@@ -346,3 +344,45 @@ def _without_margins(image: np.ndarray, background: np.ndarray, box: Box) -> Box
         (a for a, b in [*rulers, *bands] if a > max(last, box.height * 0.7)), default=box.height
     )
     return replace(box, top=box.top + top, bottom=box.top + bottom)
+
+
+def _split(boxes: list[Box], grid: tuple[int, int]) -> list[Box]:
+    if (len({x.left // 20 for x in boxes}), len({x.top // 20 for x in boxes})) == grid:
+        return boxes
+    left, top = min(x.left for x in boxes), min(x.top for x in boxes)
+    width = (max(x.right for x in boxes) - left) // grid[0]
+    height = (max(x.bottom for x in boxes) - top) // grid[1]
+    corners = [(left + x * width, top + y * height) for y, x in np.ndindex(grid[::-1])]
+    return [Box(x, y, x + width, y + height) for x, y in corners]
+
+
+def _joined(boxes: list[Box]) -> list[Box]:
+    """Unequal boxes close above each other are the zones of one pane."""
+    if max(x.height for x in boxes) < 1.15 * min(x.height for x in boxes):
+        return boxes
+    joined: list[Box] = []
+    for box in boxes:
+        above = [x for x in joined if abs(x.left - box.left) < 5 and 0 <= box.top - x.bottom < 12]
+        if above:
+            joined[joined.index(above[0])] = replace(above[0], bottom=box.bottom)
+        else:
+            joined.append(box)
+    return [x for x in joined if x.height > 0.75 * max(each.height for each in joined)]
+
+
+def _aligned(image: np.ndarray, background: np.ndarray, boxes: list[Box]) -> list[Box]:
+    """Of one height, with their lines in the same rows."""
+    boxes = [
+        replace(box, top=max(x.top for x in boxes if abs(x.top - box.top) < box.height / 8))
+        for box in boxes
+    ]
+    lines = [line_rows(box.of(image), background) for box in boxes]
+
+    def offset(own: list[int]) -> int:
+        shifts = sorted(range(-40, 41), key=abs)
+        return max(shifts, key=lambda shift: len({x + shift for x in lines[0]} & {*own}))
+
+    offsets = [offset(own) for own in lines]
+    tops = [box.top + x - min(offsets) for box, x in zip(boxes, offsets, strict=True)]
+    height = min(box.bottom - top for box, top in zip(boxes, tops, strict=True))
+    return [replace(x, top=top, bottom=top + height) for x, top in zip(boxes, tops, strict=True)]

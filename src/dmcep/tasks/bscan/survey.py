@@ -9,37 +9,17 @@ import numpy as np
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.sequences import runs
-from dmcep.tasks.bscan.blends import (
-    TO_YCC,
-    VIVID,
-    against,
-    covers,
-    hue_of,
-    inked,
-    is_blend,
-    likeness,
-    unit,
-    without_lines,
-)
-from dmcep.tasks.bscan.layout import (
-    INK,
-    Box,
-    background_of,
-    contrast,
-    find_panes,
-    line_rows,
-    shaded_bands,
-    text_boxes,
-)
+from dmcep.tasks.bscan import layout
+from dmcep.tasks.bscan.blends import TO_YCC, is_blend, likeness
+from dmcep.tasks.bscan.colours import FAR_HUE, colour_of, counted, echo_colours, is_soft, to_rgb
+from dmcep.tasks.bscan.layout import INK, Box, contrast, line_rows
 from dmcep.tasks.bscan.palette import FAINT, colour_map
 from dmcep.tasks.bscan.panes import pane_pixels, panes_in
 from dmcep.vision.instrument import LEAST_COLOUR_DISTANCE, Instrument, Pane, Rgb
 
 _ZONE_ENDS = np.array([0.32, 0.78, 0.96])
 """Where head, web and base usually end, in fractions of a pane."""
-_MOST_COLOURS, _END_PX = 24, 4096
-_LARGE_STROKE_PX = 12
-_SAME_HUE, _NEAR_HUE, _FAR_HUE = np.cos(np.radians([12, 14, 24]))
+_END_PX = 4096
 
 
 def survey_instrument(
@@ -51,56 +31,43 @@ def survey_instrument(
     """
     # Of a long strip, the two ends.
     images = [np.hstack([x[:, :_END_PX, :3], x[:, _END_PX:, :3][:, -_END_PX:]]) for x in images]
-    image, background = images[0], background_of(images[0])
-    bands = shaded_bands(image, background)
+    image, background = images[0], layout.background_of(images[0])
+    bands = layout.shaded_bands(image, background)
     for each, (box, shade) in itertools.product(images, bands):
         box.of(each)[contrast(box.of(each), shade) <= 8] = background
-    boxes = find_panes(image, background)
-    boxes = _aligned(image, background, _split(boxes, grid) if grid else _joined(boxes))
+    boxes = layout.find_panes(image, background, grid)
     width, height = boxes[0].width, boxes[0].height
     if width < 64 or height < 32:
         raise DmcepError("The panes would be too small to show a rail. Check `--panes`.")
-    names = {1: [""], 2: ["left", "right"]}.get(len(boxes)) or [
-        f"rail {n + 1}" for n in range(len(boxes))
-    ]
+    numbered = [f"rail {n + 1}" for n in range(len(boxes))]
+    names = {1: [""], 2: ["left", "right"]}.get(len(boxes), numbered)
     draft = Instrument(
-        *(min(width, 8192), height, mm_per_px, _rgb(background), None, (1, 2, 3)),
-        probes={"A": _rgb((background + 128) % 256)},
+        *(min(width, 8192), height, mm_per_px, to_rgb(background), None, (1, 2, 3)),
+        probes={"A": to_rgb((background + 128) % 256)},
         picture=image.shape[1::-1],
         panes=tuple(Pane(x.left, x.top, width, name) for x, name in zip(boxes, names, strict=True)),
     )
     if (contrast(_views(images, draft)[0], background) > FAINT).mean() > 0.5:
         raise DmcepError("The first picture has no plain background. Give a B-scan.")
-    draft = replace(draft, soft_edges=_is_soft(_views(images, draft), background))
+    draft = replace(draft, soft_edges=is_soft(_views(images, draft), background))
     draft, marks = _with_lines(draft, image, background)
     for pane in draft.panes:
         pixels = pane_pixels(image, draft, pane)
-        found = [*text_boxes(pixels, background), *_uprights(pixels, background)]
+        found = [*layout.text_boxes(pixels, background), *_uprights(pixels, background)]
         marks += [_moved(box, pane, height) for box in found]
     plain = replace(draft, blanked=tuple((x.left, x.top, x.width, x.height) for x in marks))
-    find = _soft_colours if draft.soft_edges else _exact_colours
-    colours = find(_views(images, plain), plain)
+    colours = echo_colours(_views(images, plain), plain)
     # A grid's colour is no probe's, though one of its lines was missed.
-    grid_lines = [
-        _rgb(_colour_of(x.of(image), background)) for x in marks if min(x.width, x.height) < 5
-    ]
-    colours = [
-        x
-        for x in colours
-        if sum(math.dist(x, y) <= FAINT for y in grid_lines) < 6
-        or math.dist(x, draft.background) > 250
-    ]
+    lines = [x.of(image) for x in marks if min(x.width, x.height) < 5]
+    grid_colours = [to_rgb(colour_of(line, background)) for line in lines]
+    in_grid = [x for x in colours if sum(math.dist(x, y) <= FAINT for y in grid_colours) >= 6]
+    colours = [x for x in colours if x not in in_grid or math.dist(x, draft.background) > 250]
     if not colours:
         raise DmcepError("No echo was found. Give pictures that show some, such as of a joint.")
     draft = replace(draft, probes={f"A{n}": colour for n, colour in enumerate(colours, 1)})
     draft = _ignoring(draft, marks, colours, image)
-    draft = replace(draft, ignored=(*draft.ignored, *{_rgb(shade) for _, shade in bands}))
+    draft = replace(draft, ignored=(*draft.ignored, *{to_rgb(shade) for _, shade in bands}))
     return _with_echoes(draft, _views(images, draft))
-
-
-def _rgb(bgr: np.ndarray) -> Rgb:
-    blue, green, red = np.round(bgr).clip(0, 255).astype(int).tolist()
-    return red, green, blue
 
 
 def _moved(box: Box, pane: Pane, height: int) -> Box:
@@ -112,80 +79,13 @@ def _views(images: list[np.ndarray], draft: Instrument) -> list[np.ndarray]:
     return [pane_pixels(x, draft, pane) for x in images for pane in panes_in(x, draft)]
 
 
-def _split(boxes: list[Box], grid: tuple[int, int]) -> list[Box]:
-    if (len({x.left // 20 for x in boxes}), len({x.top // 20 for x in boxes})) == grid:
-        return boxes
-    left, top = min(x.left for x in boxes), min(x.top for x in boxes)
-    width = (max(x.right for x in boxes) - left) // grid[0]
-    height = (max(x.bottom for x in boxes) - top) // grid[1]
-    corners = [(left + x * width, top + y * height) for y, x in np.ndindex(grid[::-1])]
-    return [Box(x, y, x + width, y + height) for x, y in corners]
-
-
-def _joined(boxes: list[Box]) -> list[Box]:
-    """Unequal boxes close above each other are the zones of one pane."""
-    if max(x.height for x in boxes) < 1.15 * min(x.height for x in boxes):
-        return boxes
-    joined: list[Box] = []
-    for box in boxes:
-        above = [x for x in joined if abs(x.left - box.left) < 5 and 0 <= box.top - x.bottom < 12]
-        if above:
-            joined[joined.index(above[0])] = replace(above[0], bottom=box.bottom)
-        else:
-            joined.append(box)
-    return [x for x in joined if x.height > 0.75 * max(each.height for each in joined)]
-
-
-def _aligned(image: np.ndarray, background: np.ndarray, boxes: list[Box]) -> list[Box]:
-    """Of one height, with their lines in the same rows."""
-    boxes = [
-        replace(box, top=max(x.top for x in boxes if abs(x.top - box.top) < box.height / 8))
-        for box in boxes
-    ]
-    lines = [line_rows(box.of(image), background) for box in boxes]
-
-    def offset(own: list[int]) -> int:
-        shifts = sorted(range(-40, 41), key=abs)
-        return max(shifts, key=lambda shift: len({x + shift for x in lines[0]} & {*own}))
-
-    offsets = [offset(own) for own in lines]
-    tops = [box.top + x - min(offsets) for box, x in zip(boxes, offsets, strict=True)]
-    height = min(box.bottom - top for box, top in zip(boxes, tops, strict=True))
-    return [replace(x, top=top, bottom=top + height) for x, top in zip(boxes, tops, strict=True)]
-
-
-def _is_soft(views: list[np.ndarray], background: np.ndarray) -> bool:
-    """Whether the panes have many more colours than probes could account for."""
-    for view in views:
-        view = view.copy()
-        for box in text_boxes(view, background):
-            box.of(view)[:] = background
-        if len(_counted(view[contrast(view, background) > 0])[0]) > _MOST_COLOURS:
-            return True
-    return False
-
-
-def _counted(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct colours, the commonest first, and their counts."""
-    codes, counts = np.unique(pixels.astype(int) @ [65536, 256, 1], return_counts=True)
-    order = np.argsort(-counts, kind="stable")
-    return codes[order, None] >> np.array([16, 8, 0]) & 255, counts[order]
-
-
-def _colour_of(pixels: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """That of a line or a word: the median of its stronger pixels."""
-    strength = contrast(pixels, background)
-    strong = np.percentile(strength[strength >= min(INK / 3, strength.max())], 80)
-    return np.asarray(np.median(pixels[strength >= 0.7 * strong], 0))
-
-
 def _with_lines(
     draft: Instrument, image: np.ndarray, background: np.ndarray
 ) -> tuple[Instrument, list[Box]]:
     """With the lines of the commonest colour, and the zones. Other lines are returned as marks."""
     views = _views([image], draft)
     found = [
-        {row: _colour_of(x[row], background) for row in line_rows(x, background)} for x in views
+        {row: colour_of(x[row], background) for row in line_rows(x, background)} for x in views
     ]
     heavy = np.max([(contrast(x, background) > INK).mean(1) for x in views], 0) > 0.2
     for view, own in zip(views, found, strict=True):
@@ -219,7 +119,7 @@ def _with_lines(
     lined = np.isin(np.arange(draft.height), drawn if len(drawn) > 2 else list(shared))
     traced = np.setdiff1d(np.flatnonzero(heavy), [row for own in found for row in own])
     ends = _zone_ends([(a + b - 1) // 2 for a, b in runs(lined)], traced, draft.height)
-    line_colour = None if best is None else _rgb(best)
+    line_colour = None if best is None else to_rgb(best)
     drawn_rows = tuple(drawn) if drawn and tuple(drawn) != ends else None
     return replace(draft, line_colour=line_colour, line_rows=ends, drawn_rows=drawn_rows), marks
 
@@ -255,15 +155,15 @@ def _ignoring(
     background, ignored, blanked = np.array(draft.background[::-1]), list[Rgb](), []
     for box in marks:
         pixels = box.of(image).reshape(-1, 3)
-        colour = _rgb(_colour_of(pixels, background))
+        colour = to_rgb(colour_of(pixels, background))
         if draft.soft_edges and contrast(np.array(colour[::-1]), background) < 0.75 * INK:
             continue  # Too faint to pass for an echo.
         apart = all(math.dist(colour, x) > 2 * LEAST_COLOUR_DISTANCE for x in colours)
         is_line = min(box.width, box.height) < 5
         if draft.soft_edges and not is_line:  # Faded echoes would pass for text of their hue.
             hues = (np.array([colour, *colours])[:, ::-1] - background) @ TO_YCC.T
-            apart = apart and likeness(hues[:1], hues[1:]).max() < _FAR_HUE
-        shades = _counted(pixels)[0]
+            apart = apart and likeness(hues[:1], hues[1:]).max() < FAR_HUE
+        shades = counted(pixels)[0]
         if apart and all(math.dist(colour, x) > FAINT for x in ignored):
             ignored.append(colour)
         if not apart or not (is_line or (len(shades) < 3 and not draft.soft_edges)):
@@ -272,77 +172,9 @@ def _ignoring(
         views = _views([image], replace(draft, blanked=tuple(blanked)))
         faint = np.concatenate([x[contrast(x, background) <= INK / 2] for x in views])
         ignored += [
-            _rgb(x) for x in _counted(faint)[0] if _rgb(x) not in (*ignored, draft.background)
+            to_rgb(x) for x in counted(faint)[0] if to_rgb(x) not in (*ignored, draft.background)
         ]
     return replace(draft, ignored=tuple(ignored), blanked=tuple(blanked))
-
-
-def _exact_colours(views: list[np.ndarray], draft: Instrument) -> list[Rgb]:
-    background, marked = np.array(draft.background[::-1]), []
-    for view in views:
-        ink = contrast(view, background) > INK / 2
-        for row in draft.lines:
-            ink[row] &= contrast(view[row], np.array(draft.no_echoes[1][::-1])) > FAINT
-        marked.append(view[ink])
-    colours: list[Rgb] = []
-    for colour in map(_rgb, _counted(np.concatenate(marked))[0]):
-        visible = math.dist(colour, draft.background) >= LEAST_COLOUR_DISTANCE
-        if visible and all(math.dist(colour, x) > FAINT for x in colours):
-            colours.append(colour)
-    return colours
-
-
-def _soft_colours(views: list[np.ndarray], draft: Instrument) -> list[Rgb]:
-    """The hues that whole strokes share. Where two strokes cross, theirs is a mixture."""
-    background = np.array(draft.background[::-1], np.float32)
-    line = TO_YCC @ (np.array(draft.no_echoes[1][::-1], np.float32) - background)
-    parts, count = [], 0
-    for view in views:
-        signal = without_lines(against(view, background), list(draft.lines), line)
-        at, own, around = inked(signal, INK * 0.7)
-        strength = np.zeros(view.shape[:2], np.float32)
-        strength.ravel()[at] = np.linalg.norm(own, axis=1)
-        core = strength > 0.6 * cv2.dilate(strength, np.ones((7, 7), np.uint8))
-        more, labels = cv2.connectedComponents(core.astype(np.uint8))
-        kept = core.ravel()[at] & (strength.ravel()[at] > 1.2 * INK)
-        parts.append((own[kept], hue_of(around[kept]), labels.ravel()[at[kept]] + count))
-        count += more
-    own, hues, strokes = (np.concatenate(each) for each in zip(*parts, strict=True))
-    free, sizes = np.ones(len(hues), bool), np.bincount(strokes)
-    found: list[np.ndarray] = []
-    # Large strokes first: JPEG fades the chroma of small ones, which then seem another colour.
-    for least_px in _LARGE_STROKE_PX, 2:
-        while (ready := free & (sizes[strokes] >= least_px)).sum() > 1:
-            tried = hues[ready][:: ready.sum() // 300 + 1]
-            hue = tried[(tried @ tried.T > _SAME_HUE).sum(1).argmax()]
-            for _ in range(3):
-                hue = unit(hues[ready & (hues @ hue > _SAME_HUE)].sum(0))
-            members = ready & (hues @ hue > _SAME_HUE)
-            free &= hues @ hue < _NEAR_HUE
-            pure = np.bincount(strokes[members], minlength=len(sizes)) > 0.7 * sizes
-            members &= pure[strokes]
-            if members.sum() < 4:
-                continue
-            colour = _fullest(unit(hue / VIVID), own[members], background)
-            known = (np.reshape(found, (-1, 3)) - background) @ TO_YCC.T
-            if not found or likeness(hue[None] / VIVID, known).max() < (
-                _SAME_HUE if least_px > 2 else _FAR_HUE
-            ):
-                found.append(colour)
-                # Dark pink and light pink have one hue.
-                cover = covers(own[members], (TO_YCC @ (colour - background))[None])[:, 0]
-                fullest = np.zeros(len(sizes))
-                np.maximum.at(fullest, strokes[members], cover)
-                weak = members & ((fullest < 0.6) & (sizes >= _LARGE_STROKE_PX))[strokes]
-                if len({*strokes[weak]}) > 1:
-                    found.append(_fullest(unit(hue / VIVID), own[weak], background))
-    return [_rgb(x) for x in found if math.dist(x, background) > 2 * LEAST_COLOUR_DISTANCE]
-
-
-def _fullest(hue: np.ndarray, pixels: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """The BGR colour of this hue that the fullest of `pixels` have."""
-    bgr = np.linalg.solve(TO_YCC, hue) * np.percentile(covers(pixels, 100 * hue[None]), 85) * 100
-    return np.asarray((background + bgr).clip(0, 255))
 
 
 def _with_echoes(draft: Instrument, views: list[np.ndarray]) -> Instrument:

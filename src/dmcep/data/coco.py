@@ -1,22 +1,13 @@
 """COCO JSON: one file with a split's images, classes and boxes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dmcep.core.errors import DmcepError
-from dmcep.data.named_boxes import (
-    MALFORMED,
-    NamedBoxes,
-    class_name,
-    load_json,
-    named_box,
-    plain_name,
-    size_or_images,
-)
+from dmcep.data import named_boxes
+from dmcep.data.named_boxes import NamedBoxes, class_name, json_labels, named_box, plain_name
 from dmcep.data.partners import paired
 from dmcep.data.sample import Sample
 
@@ -31,32 +22,23 @@ class _Annotation(NamedTuple):
 class CocoFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._refusing_malformed():
-            self._read(load_json(path))
+        with json_labels(path, "COCO JSON", "Export it again.") as content:
+            self._read(content)
 
     def samples(self) -> list[Sample]:
         home, token = self.path.parent, self.path.stem.removeprefix("instances_")
         roots = [home, home.parent] if home.name.lower() == "annotations" else [home]
         folders = [root / x for root in roots for x in (f"images/{token}", token, "images", "")]
         images = [self._image(name, folders) for name in self._frames]
-        with self._refusing_malformed():
-            samples = [
-                replace(sample, label=self._boxes(sample.image, *frame))
-                for sample, frame in zip(paired(images), self._frames.values(), strict=True)
-            ]
+        samples = [
+            replace(sample, label=self._boxes(sample.image, *frame))
+            for sample, frame in zip(paired(images), self._frames.values(), strict=True)
+        ]
         return sorted(samples, key=lambda sample: sample.image)
 
-    @contextmanager
-    def _refusing_malformed(self) -> Iterator[None]:
-        try:
-            yield
-        except MALFORMED as error:
-            raise DmcepError(
-                f"{self.path} is broken or is not COCO JSON ({error!r:.100}). Export it again."
-            ) from error
-
     def _read(self, content: dict[str, Any]) -> None:
-        names = {each["id"]: class_name(each["name"]) for each in content["categories"]}
+        categories = content["categories"]
+        names = {each["id"]: class_name(each["name"]) for each in categories}
         images = {each["id"]: each for each in content["images"]}
         rows = defaultdict(list)
         for each in content.get("annotations", []):
@@ -64,28 +46,20 @@ class CocoFile:
             corners, is_crowd = (x, y, x + width, y + height), bool(int(each.get("iscrowd") or 0))
             row = _Annotation(each.get("id"), names[each["category_id"]], corners, is_crowd)
             rows[images[each["image_id"]]["id"]].append(row)
-        self._frames = {
-            x["file_name"].replace("\\", "/"): ((x.get("width"), x.get("height")), rows[key])
-            for key, x in images.items()
-        }
+        self._frames = {}
+        for key, image in images.items():
+            size = [float(image.get(side) or 0) for side in ("width", "height")]
+            self._frames[image["file_name"].replace("\\", "/")] = size, rows[key]
         if not len(self._frames) == len(images) == len(content["images"]):
             raise ValueError("two images share an id or a file name")
         # Roboflow lists the project itself as a class, above the real ones.
         used = {row.name for each in rows.values() for row in each}
-        groups = {
-            plain_name(str(each.get("supercategory"))) for each in content["categories"]
-        } - used
-        own = {
-            names[each["id"]]
-            for each in content["categories"]
-            if each.get("supercategory") == each["name"]
-        }
-        self.names = tuple(
-            dict.fromkeys(x for _, x in sorted(names.items()) if x not in groups - own)
-        )
+        parents = [(names[x["id"]], plain_name(str(x.get("supercategory")))) for x in categories]
+        groups = {parent for _, parent in parents if (parent, parent) not in parents} - used
+        self.names = tuple(dict.fromkeys(x for _, x in sorted(names.items()) if x not in groups))
 
-    def _boxes(self, image: Path, stated: tuple[Any, Any], rows: list[_Annotation]) -> NamedBoxes:
-        size = size_or_images(stated, image)
+    def _boxes(self, image: Path, stated: list[float], rows: list[_Annotation]) -> NamedBoxes:
+        size = named_boxes.size_or_images(stated, image)
         objects = [
             named_box(row.name, row.corners, size, f"{self.path}, annotation {row.number}")
             for row in rows

@@ -5,7 +5,8 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,10 @@ from dmcep.vision.images import read_header, read_pixels
 from dmcep.vision.orientation import is_sideways
 
 LARGEST_LABELS_MB = 4
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
-"""What JSON of another structure raises while it is taken apart."""
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 NamedBox = tuple[str, float, float, float, float]
 Size = tuple[float, float]
+_VOC_CORNERS = "xmin", "ymin", "xmax", "ymax"
 _DECLARATION = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 
 
@@ -62,12 +63,16 @@ def is_labelme(path: Path) -> bool:
         return bool(re.search(rb'"(shapes|imageData)"\s*:', file.read(2**16)))
 
 
-def load_json(path: Path) -> Any:
+@contextmanager
+def json_labels(path: Path, kind: str, remedy: str) -> Iterator[Any]:
+    """The file's content. JSON of another structure raises in the block, as it is taken apart."""
     content = read_limited(path, LARGEST_JSON_MB)
     try:
-        return json.loads(content)
-    except UnicodeDecodeError:
-        return json.loads(decoded_text(content, path))  # This raises, and names the line.
+        yield json.loads(content)
+    except _MALFORMED as error:
+        if isinstance(error, UnicodeDecodeError):
+            decoded_text(content, path)  # This raises, and names the line.
+        raise DmcepError(f"{path} is broken or is not {kind} ({error!r:.100}). {remedy}") from error
 
 
 def plain_name(name: str) -> str:
@@ -109,15 +114,11 @@ def _read_voc(path: Path, image: Path | None) -> NamedBoxes:
         if root.tag != "annotation":
             raise ValueError(f"it begins with <{root.tag}>")
         size = size_or_images([root.findtext(f"size/{x}") for x in ("width", "height")], image)
-        rows = [
-            named_box(
-                class_name(each.findtext("name")),
-                [float(each.findtext(f"bndbox/{x}", "")) for x in ("xmin", "ymin", "xmax", "ymax")],
-                size,
-                f"{path}, object {number}",
-            )
-            for number, each in enumerate(root.findall("object"), 1)
-        ]
+        rows = []
+        for number, each in enumerate(root.findall("object"), 1):
+            name = class_name(each.findtext("name"))
+            corners = [float(each.findtext(f"bndbox/{x}", "")) for x in _VOC_CORNERS]
+            rows.append(named_box(name, corners, size, f"{path}, object {number}"))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise DmcepError(
             f"{path} is broken or is not Pascal VOC ({error}). It needs an <annotation>, with a "
@@ -135,18 +136,13 @@ def _xml_text(content: bytes, path: Path) -> str:
 
 
 def _read_labelme(path: Path, image: Path | None) -> NamedBoxes:
-    try:
-        content = load_json(path)
+    with json_labels(path, "LabelMe JSON", "Save it again.") as content:
         size = size_or_images([content.get("imageWidth"), content.get("imageHeight")], image)
         rows = [
             named_box(class_name(shape["label"]), _bounds(shape), size, f"{path}, shape {number}")
             for number, shape in enumerate(content["shapes"], 1)
             if shape.get("shape_type") not in ("point", "points")  # They are keypoints.
         ]
-    except MALFORMED as error:
-        raise DmcepError(
-            f"{path} is broken or is not LabelMe JSON ({error!r:.100}). Save it again."
-        ) from error
     return NamedBoxes(path, tuple(rows), size)
 
 

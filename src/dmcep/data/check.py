@@ -12,7 +12,7 @@ from dmcep.core.parallel import ordered_map
 from dmcep.data.dataset import Dataset
 from dmcep.data.duplicates import duplicates, thumbnail
 from dmcep.data.forecast import RunForecast, decoded_pair
-from dmcep.data.partners import orphans, passed_over_in, unread_type
+from dmcep.data.partners import image_folders, orphans, passed_over, unread_type
 from dmcep.data.sample import Sample
 from dmcep.data.survey import usual_depth
 from dmcep.tasks.track.health import LEARNED_CAUSES
@@ -61,16 +61,17 @@ def check_dataset(dataset: Dataset) -> dict[str, SplitReport]:
             continue
         examined = ordered_map(lambda sample: _examine(dataset, sample, forecast), samples)
         findings[split] = list(progress(examined, f"Checking {split}", len(samples)))
-        reports[split] = SplitReport()
+        reports[split] = SplitReport(len(samples), sum(x.depth is not None for x in samples))
     everything = [found for split in findings.values() for found in split]
     _compare_units(everything, dataset.has_depth and bool(dataset.sensor.depth_signed))
     _find_duplicates(findings)
     listed: set[Path] = set()
     for split, own in findings.items():
-        reports[split] = _summary(own, dataset.names)
+        _add_findings(reports[split], own, dataset.names)
         folders = sorted({found.sample.image.parent for found in own} - listed)
         listed.update(folders)
-        others = sorted(set(passed_over_in(dataset.folders.get(split, []))))
+        searched = (x for place in dataset.folders.get(split, []) for x in image_folders(place))
+        others = sorted({path for folder in searched for path in passed_over(folder)})
         reports[split].passed_over = len(others)
         reports[split].problems += map(unread_type, others)
         reports[split].problems += [
@@ -81,24 +82,17 @@ def check_dataset(dataset: Dataset) -> dict[str, SplitReport]:
     return reports
 
 
-def _summary(findings: list[_Finding], names: tuple[str, ...]) -> SplitReport:
+def _add_findings(report: SplitReport, findings: list[_Finding], names: tuple[str, ...]) -> None:
     counts = Counter(kind for found in findings for kind in found.classes)
     extremes = [value for found in findings for value in found.extremes]
-    paired = sum(found.sample.depth is not None for found in findings)
-    unusual: dict[str, list[str]] = {}
+    report.objects = {name: counts[index] for index, name in enumerate(names)}
+    report.depth_range = (min(extremes), max(extremes)) if extremes else None
+    report.hole_share = sum(found.hole_share for found in findings) / max(report.paired, 1)
     for found in findings:
+        report.crowd_regions += found.crowd_regions
+        report.problems += found.problems
         if found.unusual:
-            unusual.setdefault(found.unusual, []).append(str(found.sample.image))
-    return SplitReport(
-        len(findings),
-        paired,
-        {name: counts[index] for index, name in enumerate(names)},
-        (min(extremes), max(extremes)) if extremes else None,
-        sum(found.hole_share for found in findings) / max(paired, 1),
-        sum(found.crowd_regions for found in findings),
-        unusual=unusual,
-        problems=[problem for found in findings for problem in found.problems],
-    )
+            report.unusual.setdefault(found.unusual, []).append(str(found.sample.image))
 
 
 def _examine(dataset: Dataset, sample: Sample, forecast: RunForecast) -> _Finding:

@@ -22,8 +22,13 @@ def check_table(dataset: Dataset, reports: Mapping[str, SplitReport]) -> Table:
 
 def check_notes(dataset: Dataset, reports: Mapping[str, SplitReport]) -> Iterator[str]:
     """What is no problem, but should be known."""
-    if sensor := _sensor_keys(dataset):
-        yield f"The sensor, as data.yaml would state it: {', '.join(sensor)}"
+    sensor = dataset.sensor
+    keys = [f"image_bits: {sensor.image_bits}"] if sensor.image_bits else []
+    if sensor.depth_holes is not None:
+        keys += [f"depth_holes: [{', '.join(f'{x:.10g}' for x in sensor.depth_holes)}]"]
+        keys += [f"depth_signed: {str(bool(sensor.depth_signed)).lower()}"]
+    if keys:
+        yield f"The sensor, as data.yaml would state it: {', '.join(keys)}"
     if count := sum(report.crowd_regions for report in reports.values()):
         yield f"Crowd regions (`iscrowd`) set aside, as COCO does: {count}"
     for split, report in reports.items():
@@ -32,12 +37,3 @@ def check_notes(dataset: Dataset, reports: Mapping[str, SplitReport]) -> Iterato
                 f"`dmcep run` would not judge {len(images)} of {split}, such as {images[0]}: "
                 f"compared with val, {cause}."
             )
-
-
-def _sensor_keys(dataset: Dataset) -> list[str]:
-    sensor = dataset.sensor
-    keys = [f"image_bits: {sensor.image_bits}"] if sensor.image_bits else []
-    if sensor.depth_holes is not None:
-        keys += [f"depth_holes: [{', '.join(f'{x:.10g}' for x in sensor.depth_holes)}]"]
-        keys += [f"depth_signed: {str(bool(sensor.depth_signed)).lower()}"]
-    return keys

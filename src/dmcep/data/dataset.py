@@ -130,9 +130,7 @@ class Dataset:
                     digest.update((repr(part.rows) + repr(part.crowd) * bool(part.crowd)).encode())
                     continue
                 digest.update(part.name.encode(errors="surrogateescape"))
-                with part.open("rb") as file:
-                    while block := file.read(2**20):
-                        digest.update(block)
+                digest.update(part.read_bytes())
         return digest.hexdigest()
 
 
@@ -153,9 +151,7 @@ def open_dataset(path: Path) -> Dataset:
     if splits.keys() == {"train"}:
         whole = splits["train"]
         splits = {x: cache(partial(lambda x: seeded_split(whole(), x), x)) for x in SPLITS}
-    files = [
-        place for split in SPLITS for place in entries.get(split, []) if place.suffix == ".json"
-    ]
+    files = [x for split in SPLITS for x in entries.get(split, []) if x.suffix == ".json"]
     names = description.names or tuple(dict.fromkeys(x for f in files for x in coco(f).names))
     names = names or _names_in_labels(splits, source)
     folders = {split: [x for x in places if x.is_dir()] for split, places in entries.items()}

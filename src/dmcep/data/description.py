@@ -140,10 +140,8 @@ def _laid_out(home: Path) -> dict[str, list[Path]]:
     for patterns in ("[aA]nnotations/instances_*.json",), ("*.json", "*/*.json"):
         found = (path for pattern in patterns for path in sorted(home.glob(pattern)))
         if coco := [path for path in found if _is_coco(path)]:
-            named = _by_split(
-                {path: f"{path.stem} {path.parent.name * (path.parent != home)}" for path in coco}
-            )
-            return named or {"train": coco}
+            titles = {x: f"{x.stem} {x.parent.name * (x.parent != home)}" for x in coco}
+            return _by_split(titles) or {"train": coco}
     for pattern in "ImageSets/Main/*.txt", "images/*", "*":
         found = (path for path in sorted(home.glob(pattern)) if path.is_dir() or "Main" in pattern)
         plain = {x: x.stem for x in found if re.fullmatch(r"(obj_)?[a-zA-Z]+(\d*|_data)", x.stem)}

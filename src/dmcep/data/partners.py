@@ -31,7 +31,7 @@ _SNIFFED, _NAMED = 8, 5
 
 def images_in(folder: Path, nested: bool = False) -> list[Path]:
     """Pictures of a type that is not read are counted and named in the log."""
-    folders = list(_folders(folder, nested))
+    folders = list(image_folders(folder)) if nested else [folder]
     found = [path for each in folders for path in _images(each)]
     others = _naming([path for each in folders for path in passed_over(each)])
     if not found:
@@ -48,10 +48,6 @@ def passed_over(folder: Path) -> list[Path]:
     others = [(stem, suffix) for stem, _, suffix in names if _OTHER_PICTURES.fullmatch(suffix)]
     read = files_by_stem(folder, IMAGE_SUFFIXES) if others else {}
     return sorted(folder / f"{x}.{y}" for x, y in others if not read.keys() & {x, unmarked(x)})
-
-
-def passed_over_in(places: Iterable[Path]) -> list[Path]:
-    return [x for place in places for folder in _folders(place, True) for x in passed_over(folder)]
 
 
 def unread_type(path: Path) -> str:
@@ -120,11 +116,11 @@ def _naming(others: list[Path]) -> str:
     )
 
 
-def _folders(folder: Path, nested: bool) -> Iterator[Path]:
+def image_folders(folder: Path) -> Iterator[Path]:
     yield folder
-    for inner in sorted(folder.glob("[!.]*/")) if nested else ():
+    for inner in sorted(folder.glob("[!.]*/")):
         if inner.is_dir() and inner.name.lower() not in _NO_IMAGES_IN:
-            yield from _folders(inner, nested)
+            yield from image_folders(inner)
 
 
 def _images(folder: Path) -> list[Path]:

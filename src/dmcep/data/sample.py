@@ -53,19 +53,15 @@ class Sample:
             ) from error
 
     def _depth_remedy(self) -> str:
-        home = self._depth_home()
+        folder, own = partner_folder(self.image.parent, "depth"), self.image.stem
+        home = folder / f"{own}.png" if folder else self.image.with_name(f"{own}_depth.png")
         for name in names_in(home.parent):
             stem = name.rpartition(".")[0]
-            if stem == home.stem or (stem != unmarked(stem) == self.image.stem):
+            if stem == home.stem or (stem != unmarked(stem) == own):
                 return (
                     f"{home.parent / name} is of a type that is not read. Save it as {home.name}."
                 )
         return f"Add {home}, or remove the image."
-
-    def _depth_home(self) -> Path:
-        if folder := partner_folder(self.image.parent, "depth"):
-            return folder / f"{self.image.stem}.png"
-        return self.image.with_name(f"{self.image.stem}_depth.png")
 
 
 def readable_pairs(samples: Iterable[Sample]) -> Iterator[Pair]:

@@ -4,12 +4,10 @@ import numpy as np
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import ordered_map
-from dmcep.core.sequences import spread
 from dmcep.data.dataset import Dataset
-from dmcep.data.sample import Sample, readable_pairs
+from dmcep.data.sample import Sample
 from dmcep.vision.depth import DepthFigures, as_depth, depth_figures, depth_kind, level_depth
 from dmcep.vision.pixels import eight_bit
-from dmcep.vision.sensor import SensorSurvey
 from dmcep.vision.spec import DepthSpec, InputSpec, Sensor, UsualDepth, input_size
 
 _SURVEYED = 64
@@ -44,11 +42,7 @@ def _shape_and_colour(sample: Sample, sensor: Sensor) -> tuple[tuple[int, ...], 
     return image.shape[:2], bool(np.ptp(image[::8, ::8, :3], axis=2).mean() > 2)
 
 
-def depth_spec(
-    samples: list[Sample], size: tuple[int, int], sensor: Sensor | None = None
-) -> DepthSpec:
-    sensor = sensor or SensorSurvey(readable_pairs(spread(samples, _SURVEYED // 4))).sensor
-
+def depth_spec(samples: list[Sample], size: tuple[int, int], sensor: Sensor) -> DepthSpec:
     def measure(sample: Sample) -> tuple:
         with sample.naming_files():
             stored = sample.read(with_depth=True)[1]

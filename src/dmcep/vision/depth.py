@@ -93,12 +93,9 @@ def _in_type(code: float, dtype: np.dtype) -> np.generic | None:
     """None if no value of this type is `code`. In 16 bits, -32768 and 32768 are the same."""
     if dtype.kind == "f":
         return dtype.type(code) if abs(code) <= float(np.finfo(dtype).max) else None
-    low, high = (-(2**15), 2**16 - 1) if dtype.itemsize == 2 else _limits(dtype)
+    info = np.iinfo(dtype)
+    low, high = (-(2**15), 2**16 - 1) if dtype.itemsize == 2 else (info.min, min(info.max, 2**62))
     return np.int64(code).astype(dtype) if low <= code <= high and code % 1 == 0 else None
-
-
-def _limits(dtype: np.dtype) -> tuple[int, int]:
-    return np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**62)
 
 
 def _unreachable_codes(

@@ -19,6 +19,7 @@ from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.PpmImagePlugin import PpmImageFile
+from PIL.TiffImagePlugin import PREFIXES
 from PIL.WebPImagePlugin import WebPImageFile
 
 from dmcep.core.errors import DmcepError, StreamError
@@ -145,12 +146,11 @@ def has_depth_page(path: Path) -> bool:
 def _read(path: Path) -> _Decoded:
     check_size(path, LARGEST_IMAGE_MB)
     try:
-        file = _Decoded([_array(path)]) if path.suffix.lower() == ".npy" else _picture(path)
-    except (cv2.error, ValueError, EOFError):
-        file = None
-    if file is None:
-        raise DmcepError(f"{path} is broken or is not an image. Copy it again, or remove it.")
-    return file
+        return _Decoded([_array(path)]) if path.suffix.lower() == ".npy" else _picture(path)
+    except (cv2.error, ValueError, EOFError) as error:
+        raise DmcepError(
+            f"{path} is broken or is not an image. Copy it again, or remove it."
+        ) from error
 
 
 def _depth_page(file: _Decoded, path: Path) -> np.ndarray:
@@ -171,10 +171,10 @@ def _array(path: Path) -> np.ndarray:
     return np.load(path, allow_pickle=False)
 
 
-def _picture(path: Path) -> _Decoded | None:
+def _picture(path: Path) -> _Decoded:
     content = path.read_bytes()
     if content.startswith(b"\x89PNG") and content.rfind(b"IEND") < 0:
-        return None  # libpng would print a complaint of its own first.
+        raise EOFError  # libpng would print a complaint of its own first.
     header = _header(io.BytesIO(content), path)
     if header and header.pages:  # OpenCV turns a TIFF upright itself, and no other kind.
         return _Decoded(_tiff_pages(content, header, path), header)
@@ -184,7 +184,7 @@ def _picture(path: Path) -> _Decoded | None:
         # Unlike imread, imdecode refuses a truncated JPEG instead of filling it with gray.
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
-        return None
+        raise ValueError("OpenCV cannot decode it")
     if content.startswith(b"P5") and pixels.itemsize == 2:
         pixels = _in_true_byte_order(pixels)
     return _Decoded([upright(pixels, header.orientation if header else 1)], header)
@@ -194,7 +194,7 @@ def _header(file: IO[bytes], path: Path) -> Header | None:
     start = file.read(4)
     file.seek(0)
     with suppress(*_BAD_HEADER):
-        if tiff.is_tiff(start) and (pages := tuple(tiff.pages(file))):
+        if start in PREFIXES and (pages := tuple(tiff.pages(file))):
             for page in pages:
                 _check_pixels(page.size, path)
             first = max(pages, key=lambda page: page.is_picture)

@@ -119,12 +119,8 @@ class Instrument:
     @property
     def palette(self) -> tuple[Rgb, ...]:
         """A colour for each of PROBES, the background's for a missing one, and then `no_echoes`."""
-        named = [
-            x
-            for probes in (self.probes, *(p.probes or {} for p in self.panes))
-            for x in probes.items()
-        ]
-        first = {name[0]: colour for name, colour in reversed(named)}
+        tables = self.probes, *(pane.probes or {} for pane in self.panes)
+        first = {name[0]: x for each in reversed(tables) for name, x in reversed(each.items())}
         return (*(first.get(name, self.background) for name in PROBES), *self.no_echoes)
 
     def has(self, probe: str) -> bool:

@@ -34,7 +34,8 @@ def upright_partner(depth: np.ndarray, image: np.ndarray, orientation: int) -> n
         return depth
     turned = upright(depth, orientation)
     if is_sideways(orientation) and depth.shape[0] != depth.shape[1]:
-        return depth if _is_wide(depth) == _is_wide(image) else turned
+        alike = (depth.shape[1] > depth.shape[0]) == (image.shape[1] > image.shape[0])
+        return depth if alike else turned
     try:
         candidates = [resize_depth(each, _EDGES_SIZE) for each in (depth, turned)]
     except StreamError:  # It is reported when the frame is prepared.
@@ -50,10 +51,6 @@ def upright_partner(depth: np.ndarray, image: np.ndarray, orientation: int) -> n
             "it must be turned too. Save both upright, or give it an orientation of its own.",
         )
     return turned if as_turned > as_stored else depth
-
-
-def _is_wide(pixels: np.ndarray) -> bool:
-    return bool(pixels.shape[1] > pixels.shape[0])
 
 
 def _edges(values: np.ndarray) -> np.ndarray:

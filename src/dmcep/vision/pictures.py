@@ -8,7 +8,7 @@ import numpy as np
 from dmcep.vision.boxes import area, pairwise_overlap
 from dmcep.vision.depth import resize_depth
 from dmcep.vision.images import encode
-from dmcep.vision.pixels import by_area, viewable
+from dmcep.vision.pixels import by_area, viewable, with_channels
 
 _CLOSE_UP_PX = 160
 
@@ -21,7 +21,7 @@ def with_boxes(
     least_side: int = 800,
 ) -> np.ndarray:
     zoom = max(least_side / max(image.shape[:2]), 1)
-    picture = _in_colour(cv2.resize(viewable(image), None, fx=zoom, fy=zoom))
+    picture = with_channels(cv2.resize(viewable(image), None, fx=zoom, fy=zoom), 3).copy()
     font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(_extent(picture), 600) / 1600
     taken = boxes = (np.reshape(boxes, (-1, 4)) * zoom).round().astype(int)
     # A defect is small and lies on a sound fastener. It chooses its caption's place first, and
@@ -81,7 +81,7 @@ def close_ups(image: np.ndarray, depth: np.ndarray | None, box: np.ndarray) -> l
 
     extent = (high - low) * image.shape[1::-1]
     width, height = (extent / extent.max() * _CLOSE_UP_PX).round().clip(1).astype(int).tolist()
-    streams = [_in_colour(by_area(window(image), (width, height)))]
+    streams = [with_channels(by_area(window(image), (width, height)), 3).copy()]
     if depth is not None:
         streams.append(depth_in_colour(resize_depth(window(depth), (width, height))))
     start, end = ((box.reshape(2, 2) - low) / (high - low) * (width, height)).astype(int).tolist()
@@ -91,7 +91,3 @@ def close_ups(image: np.ndarray, depth: np.ndarray | None, box: np.ndarray) -> l
 def _extent(image: np.ndarray) -> int:
     """The long side, but for a strip, whose length says nothing of the size of its objects."""
     return int(min(max(image.shape[:2]), 4 * min(image.shape[:2])))
-
-
-def _in_colour(image: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(np.atleast_3d(image)[..., :3], (*image.shape[:2], 3)).copy()

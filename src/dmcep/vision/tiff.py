@@ -3,7 +3,7 @@
 from typing import IO, NamedTuple
 
 from PIL import ExifTags
-from PIL.TiffImagePlugin import PREFIXES, ImageFileDirectory_v2
+from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 _PREVIEW_OR_MASK = 0b101
 _MOST_PAGES = 32
@@ -19,10 +19,6 @@ class Page(NamedTuple):
     """False for a thumbnail, a level of a pyramid or a mask."""
 
 
-def is_tiff(start: bytes) -> bool:
-    return start[:4] in PREFIXES
-
-
 def pages(file: IO[bytes]) -> list[Page]:
     """From the tags alone, so also for pixels that Pillow cannot decode, such as float64."""
     start, tag, found = file.read(16), ExifTags.Base, list[Page]()
@@ -33,13 +29,10 @@ def pages(file: IO[bytes]) -> list[Page]:
         size = int(tags[tag.ImageWidth]), int(tags[tag.ImageLength])
         reduced = tags.get(tag.NewSubfileType, 0) & _PREVIEW_OR_MASK
         # Some writers add a thumbnail without saying so.
-        reduced |= bool(found) and 4 * size[0] <= found[0].size[0] and _is_8_bit(tags)
+        small = bool(found) and 4 * size[0] <= found[0].size[0]
+        reduced |= small and max(tags.get(tag.BitsPerSample, (1,))) <= 8
         channels, orientation = tags.get(tag.SamplesPerPixel, 1), tags.get(tag.Orientation, 1)
         found.append(Page(size, channels, orientation, not reduced))
         if tags.next == at:
             break
     return found
-
-
-def _is_8_bit(tags: ImageFileDirectory_v2) -> bool:
-    return bool(max(tags.get(ExifTags.Base.BitsPerSample, (1,))) <= 8)

@@ -84,6 +84,8 @@ def _text(draft: Instrument, images: list[np.ndarray], measured: bool) -> str:
         for x in draft.panes
     ]
     guessed = [z for z, row in zip(ZONES, draft.line_rows, strict=True) if row not in draft.lines]
+    doubt = f" GUESSED, for want of a line: {', '.join(guessed)}." if guessed else ""
+    assumed = "ASSUMED: a picture does not show its scale, and chainage depends on it."
 
     def entry(key: str, comment: str) -> str:
         return f"{key}: {json.dumps(getattr(draft, key))}  # {comment}"
@@ -104,12 +106,7 @@ def _text(draft: Instrument, images: list[np.ndarray], measured: bool) -> str:
             entry("soft_edges", "True for anti-aliased, scaled or JPEG pictures."),
             entry("speck_px", "Echoes of at most so many pixels are removed as noise."),
             "",
-            entry(
-                "mm_per_px",
-                "Along the rail."
-                if measured
-                else "ASSUMED: a picture does not show its scale, and chainage depends on it.",
-            ),
+            entry("mm_per_px", "Along the rail." if measured else assumed),
             entry("picture", "Width and height."),
             "# Panes of the same `rail`, such as probe groups, are laid over each other.",
             "panes:",
@@ -117,11 +114,7 @@ def _text(draft: Instrument, images: list[np.ndarray], measured: bool) -> str:
             entry("blanked", "Parts that are not read, such as labels: x, y, width and height."),
             entry("width", "The columns that the network sees at once."),
             entry("height", "Of a pane. The rows below count from its top."),
-            entry(
-                "line_rows",
-                "Where head, web and base end."
-                + f" GUESSED, for want of a line: {', '.join(guessed)}." * bool(guessed),
-            ),
+            entry("line_rows", f"Where head, web and base end.{doubt}"),
             entry("line_colour", "Of the lines, or null if none is drawn."),
             entry("drawn_rows", "The rows that show that colour, or null for `line_rows`."),
             "",

@@ -91,16 +91,13 @@ class _Layout:
             moment = f"{named['date'].strip()} {texts[0].strip()}" if dateless else texts[0]
             key = seconds(moment, self.marks[0], _UNITS_S.get(self.wanted[0]))
         if len(texts) == 2:
-            metres = number(texts[1].strip().removesuffix(self.unit), self.marks[1])
+            unit = self.wanted[1].rpartition("_")[2]
+            metres = number(texts[1].strip().removesuffix(unit), self.marks[1])
             return key, metres * _UNITS_M[self.wanted[1]], 0, Fault.NONE
         east, north = degrees(texts[1]), degrees(texts[2])
         east = -abs(east) if named.get("ew", "").strip() == "W" else east
         north = -abs(north) if named.get("ns", "").strip() == "S" else north
         return key, east, north, _flagged(named) if len(named) > 3 else Fault.NONE
-
-    @property
-    def unit(self) -> str:
-        return self.wanted[1].rpartition("_")[2]
 
     def rows(self, block: str) -> np.ndarray:
         """Line, key, two values and a fault, and last a row that gives the block's lines."""
@@ -117,8 +114,7 @@ class _Layout:
 def read_csv(content: bytes, path: Path) -> Readings:
     text = decoded_text(content, path, zeros=True)
     text = unicodedata.normalize("NFKC", text)  # Full-width digits and commas.
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if re.match("\0?([^\0]\0){4}", text):
         raise DmcepError(f"{path} is UTF-16, not UTF-8. Save it as UTF-8.")
     # A power cut leaves zero bytes where the end of a line was.

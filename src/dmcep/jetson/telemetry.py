@@ -1,11 +1,11 @@
 """A Jetson's clocks, temperature, power and throttling, from sysfs. It needs no privileges."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from dmcep.core.parallel import repeating
 from dmcep.jetson.board import ROOT, read_text
 
 _WHOLE_MODULE = (("VDD_IN",), ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"))
@@ -54,20 +54,14 @@ def power_w(root: Path = ROOT) -> float | None:
 def sampling_power(root: Path = ROOT) -> Iterator[list[float]]:
     """Fills the list with watts while the block runs. It stays empty on a board that gives none."""
     watts: list[float] = []
-    done = threading.Event()
 
     def sample() -> None:
-        while (now := power_w(root)) is not None:
+        if (now := power_w(root)) is not None:
             watts.append(now)
-            if done.wait(0.1):
-                break
 
-    (sampler := threading.Thread(target=sample)).start()
-    try:
+    sample()
+    with repeating(sample, 0.1):
         yield watts
-    finally:
-        done.set()
-        sampler.join()
 
 
 def _number(path: Path) -> int | None:

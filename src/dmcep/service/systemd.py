@@ -2,9 +2,9 @@
 
 import os
 import socket
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
+
+from dmcep.core.parallel import repeating
 
 _EXTEND_EVERY_S, _EXTEND_BY_S = 20, 120
 
@@ -16,18 +16,6 @@ def notify_systemd(state: str) -> None:
             sender.sendto(state.encode(), socket.MSG_DONTWAIT, address)
 
 
-@contextmanager
-def extending_start(every_s: float = _EXTEND_EVERY_S) -> Iterator[None]:
+def extending_start(every_s: float = _EXTEND_EVERY_S) -> AbstractContextManager[None]:
     """Hold off the start timeout. An engine build that it cut short would begin anew for ever."""
-    done = threading.Event()
-
-    def extend() -> None:
-        while not done.wait(every_s):
-            notify_systemd(f"EXTEND_TIMEOUT_USEC={_EXTEND_BY_S * 10**6}")
-
-    (thread := threading.Thread(target=extend, daemon=True)).start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+    return repeating(lambda: notify_systemd(f"EXTEND_TIMEOUT_USEC={_EXTEND_BY_S * 10**6}"), every_s)

@@ -63,26 +63,24 @@ class Ledger:
     def record(self, entry: Entry, outcome: Outcome, small: bytes | None = None) -> None:
         """A miss never undoes what the detector has seen. `small` is the image's thumbnail."""
         write, row, session = self.store.write, entry.row, self.store.session
+        detail = valid_text(outcome.detail)
         if outcome.status not in _SEEN:
             write(
                 "UPDATE frames SET fate = ?, detail = ?, session = ? "
                 "WHERE id = ? AND fate NOT IN (?, ?)",
-                (outcome.status, valid_text(outcome.detail), session, row, *_SEEN),
+                (outcome.status, detail, session, row, *_SEEN),
             )
             return
         frozen = self._frozen(entry, outcome)
         # One frozen stream also makes the two disagree, and is the cause to name.
         overruled = frozen and (outcome.status == "inspected" or outcome.detail == DISAGREE)
+        verdict = ("unjudged", frozen) if overruled else (outcome.status, detail)
         write(
             "UPDATE frames SET fate = ?, detail = ?, session = ?, image_crc = ?, "
             "stamp = coalesce(nullif(?, ?), stamp), depth_crc = ?, offset_x = ?, offset_y = ?, "
             "width_px = ?, length_m = ?, health = ?, thumbnail = ? WHERE id = ?",
             (
-                *(
-                    ("unjudged", frozen)
-                    if overruled
-                    else (outcome.status, valid_text(outcome.detail))
-                ),
+                *verdict,
                 *(session, outcome.signatures[0], outcome.stamp, GONE, outcome.signatures[1]),
                 *(*(outcome.offset_px or (None, None)), outcome.width_px, outcome.length_m),
                 *(json.dumps(outcome.health) if outcome.health else None, small, row),
@@ -92,17 +90,12 @@ class Ledger:
             write(f"DELETE FROM {table} WHERE frame = ?", (row,))
         if frozen == FROZEN[0]:  # What it shows is other track.
             return
-        write(
-            "INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(
-                (row, x.name, x.score, *x.box, x.evidence, x.zone, x.side)
-                for x in outcome.sightings
-            ),
+        found = (
+            (row, x.name, x.score, *x.box, x.evidence, x.zone, x.side) for x in outcome.sightings
         )
-        write(
-            "INSERT INTO unrecognised VALUES (?, ?, ?, ?, ?, ?)",
-            *((row, *x.box, x.evidence) for x in outcome.unrecognised),
-        )
+        write("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *found)
+        due = ((row, *x.box, x.evidence) for x in outcome.unrecognised)
+        write("INSERT INTO unrecognised VALUES (?, ?, ?, ?, ?, ?)", *due)
         write("INSERT INTO blind VALUES (?, ?, ?)", *((row, *x) for x in outcome.blind))
 
     def _is_same(self, row: sqlite3.Row, frame: SourceFrame, name: Name, stamps: Stamps) -> bool:
@@ -151,10 +144,8 @@ class Ledger:
         if self._unproven and self.store.db.execute(query, (identity.leg,)).fetchone()[0] == 1:
             counter = name.counter or 0
             for row, earlier, former in reversed(self._unproven):
-                if (
-                    earlier.series != name.series
-                    or not 0 < counter - (earlier.counter or 0) <= NEAR
-                ):
+                step = counter - (earlier.counter or 0)
+                if earlier.series != name.series or not 0 < step <= NEAR:
                     break
                 counter = earlier.counter or 0
                 moved = "UPDATE frames SET leg = ?, sequence = ? WHERE id = ?"

@@ -33,15 +33,10 @@ def summary_lines(summary: Summary) -> list[str]:
 
 
 def _fasteners_line(counts: dict[str, int]) -> str:
-    line = (
-        "Fasteners: {due} due, of which {sound} sound, {faulty} faulty, {unrecognised} unrecognised"
-    )
-    rest = (
-        ", and {unjudged} seen only in frames that were not inspected."
-        if counts["unjudged"]
-        else "."
-    )
-    return (line + rest).format(**counts)
+    line = "{due} due, of which {sound} sound, {faulty} faulty, {unrecognised} unrecognised"
+    if counts["unjudged"]:
+        line += ", and {unjudged} seen only in frames that were not inspected"
+    return f"Fasteners: {line.format(**counts)}."
 
 
 def alarm_lines(summary: Summary) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -28,17 +29,7 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
         if row in places.count.breaks and np.isnan(places.chainage_m[[order[at - 1], row]]).any()
     ]
 
-    def gap(ends: Sequence[int], number: float, span_m: Sequence[float], why: dict) -> Gap:
-        return Gap(
-            first_frame=names[ends[0]],
-            last_frame=names[ends[-1]],
-            first_number=float(number),
-            frames=sum(why.values()),
-            from_m=metres(span_m[0]),
-            to_m=metres(span_m[1]),
-            length_m=metres(abs(span_m[1] - span_m[0])),
-            causes=why,
-        )
+    gap = partial(_gap, names)
 
     outer = zip((True, False), (order[:1], order[-1:]), places.beyond_m, strict=True)
     for leading, end, far_m in outer:
@@ -59,12 +50,8 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
                 continue
             if ends := [row for row in (before, *missed, after) if row is not None]:
                 span_m = _bare(ends, before, after, edges_m)
-                steps = pairwise(ends)
-                absent = sum(
-                    max(round(numbers[b] - numbers[a]) - 1, 0)
-                    for a, b in steps
-                    if b not in places.count.breaks
-                )
+                steps = [(a, b) for a, b in pairwise(ends) if b not in places.count.breaks]
+                absent = sum(max(round(numbers[b] - numbers[a]) - 1, 0) for a, b in steps)
                 if missed or absent or abs(span_m[1] - span_m[0]) > _SEAM_M:
                     counts = Counter(str(causes[x]) for x in missed) + Counter({NEVER_CAME: absent})
                     why = dict(counts) or {"the frames do not meet": 0}
@@ -105,17 +92,23 @@ def blind_gaps(
         goes_on = goes_on and places.numbers[joined[-1][2]] == places.numbers[row] - 1
         joined.append((*(joined.pop()[:2] if goes_on else (row, start)), row, end))
     for first, start, last, end in joined:
-        from_m, to_m = places.along(np.array([first, last]), np.array([[start], [end]]))[:, 0]
-        yield Gap(
-            first_frame=names[first],
-            last_frame=names[last],
-            first_number=float(places.numbers[first]),
-            frames=0,
-            from_m=metres(from_m),
-            to_m=metres(to_m),
-            length_m=metres(abs(to_m - from_m)),
-            causes={cause: 0},
-        )
+        span_m = places.along(np.array([first, last]), np.array([[start], [end]]))[:, 0]
+        yield _gap(names, [first, last], places.numbers[first], span_m.tolist(), {cause: 0})
+
+
+def _gap(
+    names: Sequence[str], ends: Sequence[int], number: float, span_m: Sequence[float], why: dict
+) -> Gap:
+    return Gap(
+        first_frame=names[ends[0]],
+        last_frame=names[ends[-1]],
+        first_number=float(number),
+        frames=sum(why.values()),
+        from_m=metres(span_m[0]),
+        to_m=metres(span_m[1]),
+        length_m=metres(abs(span_m[1] - span_m[0])),
+        causes=why,
+    )
 
 
 def metres(value: Any) -> float | None:

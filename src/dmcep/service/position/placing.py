@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dmcep.core.sequences import runs
 from dmcep.service.position.counting import RESTART, Count, Frames, count_frames
 from dmcep.service.position.logs.loading import PositionLog
 from dmcep.service.position.logs.text import CHAINAGE
@@ -77,9 +78,8 @@ def place_frames(
     if strips:
         lengths_m = strips_m.copy()
         chainage_m[order], lengths_m[order] = _end_to_end(numbers[order], strips_m[order])
-        why += ["an earlier strip of unknown length was lost"] * np.isnan(
-            chainage_m[order]
-        ).any().item()
+        if np.isnan(chainage_m[order]).any():
+            why.append("an earlier strip of unknown length was lost")
         method = "B-scans are placed end to end, by their widths."
     else:
         chainage_m[order] = numbers[order] * (settings.metres_per_frame or 0)
@@ -160,19 +160,16 @@ def _stuck(
     rows, alike = _views(count.order[np.isfinite(metres[count.order])], thumbnails)
     moved_m, steps = np.abs(np.diff(metres[rows])), np.diff(count.numbers[rows])
     moving = moved_m >= _STILL * length_m
-    # One such step may be the log's rounding.
-    edges = np.flatnonzero(np.diff(np.concatenate([[0], ~moving & (alike < _OTHER_VIEW), [0]])))
     stuck = np.zeros(len(metres), bool)
-    for first, last in edges.reshape(-1, 2).tolist():
-        if last - first < 2:
+    for first, last in runs(~moving & (alike < _OTHER_VIEW)):
+        if last - first < 2:  # One such step may be the log's rounding.
             continue
         recent = np.flatnonzero(moving[:first])[-10:]
         advance_m = np.median(moved_m[recent] / steps[recent].clip(1)) if len(recent) else np.nan
         later = rows[last + 1 : last + 4]
         due_m = advance_m * (count.numbers[later] - count.numbers[rows[first]])
-        caught_up = later[
-            np.abs(np.abs(metres[later] - metres[rows[first]]) - due_m) < length_m / 3
-        ]
+        gone_m = np.abs(metres[later] - metres[rows[first]])
+        caught_up = later[np.abs(gone_m - due_m) < length_m / 3]
         # It may have stuck at any time since the row before.
         trusted = log_keys[max(np.searchsorted(log_keys, keys[rows[first]], "right") - 2, 0)]
         stuck |= (keys > trusted) & (keys < (keys[caught_up[0]] if len(caught_up) else np.inf))

@@ -5,7 +5,6 @@ import copy
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from dmcep.model.blocks import Conv
 from dmcep.model.network import Dmcep
 
 
@@ -13,10 +12,6 @@ def folded(model: Dmcep) -> Dmcep:
     """A copy of `model` that computes the same with no BatchNorm."""
     result = copy.deepcopy(model).eval()
     for _, unit in result.convs():
-        fold_unit(unit)
+        if isinstance(unit.norm, nn.BatchNorm2d):
+            unit.conv, unit.norm = fuse_conv_bn_eval(unit.conv, unit.norm), nn.Identity()
     return result
-
-
-def fold_unit(unit: Conv) -> None:
-    if isinstance(unit.norm, nn.BatchNorm2d):
-        unit.conv, unit.norm = fuse_conv_bn_eval(unit.conv, unit.norm), nn.Identity()

@@ -20,17 +20,13 @@ class Smcfa(nn.Module):
         self.units = nn.ModuleDict({name: _separable(channels, size) for name, size in sizes})
 
     def forward(self, features: Tensor) -> Tensor:
-        return sum(self.terms(features).values(), features)  # (11)
-
-    def terms(self, features: Tensor) -> dict[str, Tensor]:
-        """What is added to the input, by the name of the unit that it comes out of."""
         terms = {name: self.units[name](features) for name in ("k3", "side") if name in self.units}
         if chain := [name for name in ("k5", "k7") if name in self.units]:
             x = terms["k3"]
             for name in chain:  # (10)
                 x = self.units[name](x)
-            terms[chain[-1]] = x
-        return terms
+            terms["chain"] = x
+        return sum(terms.values(), features)  # (11)
 
 
 def _separable(channels: int, kernel: int) -> nn.Sequential:

@@ -54,10 +54,8 @@ class Distill(Pass[Dmcep]):
         return replace(self, schedule=replace(self.schedule, epochs=epochs, seed=seed))
 
     def run(self, model: Dmcep, context: Context) -> PassResult:
-        student, steps = (
-            with_relu(model, self.relu),
-            self.schedule.epochs * self.schedule.steps_per_epoch,
-        )
+        student = with_relu(model, self.relu)
+        steps = self.schedule.epochs * self.schedule.steps_per_epoch
         layers = zip(student.convs(), model.convs(), strict=True)
         swapped = any(new.activation != old.activation for (_, new), (_, old) in layers)
         result = fine_tuned(
@@ -89,10 +87,8 @@ class DistillAgain(Distill):
     required = False
 
     def applies(self, model: Model, context: Context) -> bool:
-        metrics, reach = (
-            context.current.metrics,
-            context.measurer.budget.max_drop + _NEAR_MISS_POINTS,
-        )
+        metrics = context.current.metrics
+        reach = context.measurer.budget.max_drop + _NEAR_MISS_POINTS
         return bool(metrics.breach) and metrics.drop < reach and self._has_time(context)
 
     def forecast_s(self, context: Context) -> float:

@@ -45,10 +45,8 @@ class PruneSmcfa(Pass[Dmcep]):
         return isinstance(model, Dmcep) and bool(smcfa_units(model))
 
     def run(self, model: Dmcep, context: Context) -> PassResult | None:
-        pruner, measurer = (
-            BranchPruner(model, context.train.balanced(self.frames)),
-            context.measurer,
-        )
+        measurer = context.measurer
+        pruner = BranchPruner(model, context.train.balanced(self.frames))
         cuts = pruner.rank(context.cache.remember("SMCFA units", lambda: _unit_ms(measurer)))
         count = bisect.bisect_left(
             range(1, len(cuts) + 1),

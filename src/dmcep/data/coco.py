@@ -3,20 +3,12 @@
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dmcep.core.errors import DmcepError
-from dmcep.data import named_boxes
-from dmcep.data.named_boxes import NamedBoxes, class_name, json_labels, named_box, plain_name
+from dmcep.data.named_boxes import PixelBox, class_name, from_pixels, json_labels, plain_name
 from dmcep.data.partners import paired
 from dmcep.data.sample import Sample
-
-
-class _Annotation(NamedTuple):
-    number: object
-    name: str
-    corners: tuple[float, float, float, float]
-    is_crowd: bool
 
 
 class CocoFile:
@@ -31,7 +23,7 @@ class CocoFile:
         folders = [root / x for root in roots for x in (f"images/{token}", token, "images", "")]
         images = [self._image(name, folders) for name in self._frames]
         samples = [
-            replace(sample, label=self._boxes(sample.image, *frame))
+            replace(sample, label=from_pixels(self.path, *frame, sample.image))
             for sample, frame in zip(paired(images), self._frames.values(), strict=True)
         ]
         return sorted(samples, key=lambda sample: sample.image)
@@ -44,12 +36,14 @@ class CocoFile:
         for each in content.get("annotations", []):
             x, y, width, height = map(float, each["bbox"])
             corners, is_crowd = (x, y, x + width, y + height), bool(int(each.get("iscrowd") or 0))
-            row = _Annotation(each.get("id"), names[each["category_id"]], corners, is_crowd)
+            row = PixelBox(
+                f"annotation {each.get('id')}", names[each["category_id"]], corners, is_crowd
+            )
             rows[images[each["image_id"]]["id"]].append(row)
         self._frames = {}
         for key, image in images.items():
             size = [float(image.get(side) or 0) for side in ("width", "height")]
-            self._frames[image["file_name"].replace("\\", "/")] = size, rows[key]
+            self._frames[image["file_name"].replace("\\", "/")] = rows[key], size
         if not len(self._frames) == len(images) == len(content["images"]):
             raise ValueError("two images share an id or a file name")
         # Roboflow lists the project itself as a class, above the real ones.
@@ -57,21 +51,6 @@ class CocoFile:
         parents = [(names[x["id"]], plain_name(str(x.get("supercategory")))) for x in categories]
         groups = {parent for _, parent in parents if (parent, parent) not in parents} - used
         self.names = tuple(dict.fromkeys(x for _, x in sorted(names.items()) if x not in groups))
-
-    def _boxes(self, image: Path, stated: list[float], rows: list[_Annotation]) -> NamedBoxes:
-        size = named_boxes.size_or_images(stated, image)
-        objects = [
-            named_box(row.name, row.corners, size, f"{self.path}, annotation {row.number}")
-            for row in rows
-            if not row.is_crowd
-        ]
-        # An empty crowd region is no error, since it is never counted.
-        crowd = [
-            (name, x1 / size[0], y1 / size[1], x2 / size[0], y2 / size[1])
-            for _, name, (x1, y1, x2, y2), is_crowd in rows
-            if is_crowd
-        ]
-        return NamedBoxes(self.path, tuple(objects), size, tuple(crowd))
 
     def _image(self, name: str, folders: list[Path]) -> Path:
         places = (folder / each for each in (name, Path(name).name) for folder in folders)

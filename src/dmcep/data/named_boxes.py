@@ -5,11 +5,11 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -23,9 +23,16 @@ from dmcep.vision.orientation import is_sideways
 LARGEST_LABELS_MB = 4
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 NamedBox = tuple[str, float, float, float, float]
-Size = tuple[float, float]
 _VOC_CORNERS = "xmin", "ymin", "xmax", "ymax"
 _DECLARATION = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
+
+
+class PixelBox(NamedTuple):
+    where: str
+    name: str
+    corners: Sequence[float]
+    is_crowd: bool = False
+    """An empty crowd region is no error, since it is never counted."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class NamedBoxes:
 
     source: Path
     rows: tuple[NamedBox, ...]
-    size: Size = (1, 1)
+    size: tuple[float, float] = (1, 1)
     """The image's width and height, of which they are fractions."""
     crowd: tuple[NamedBox, ...] = ()
 
@@ -86,26 +93,27 @@ def class_name(written: object) -> str:
     return name
 
 
-def size_or_images(stated: Sequence[Any], image: Path | None) -> Size:
+def from_pixels(
+    source: Path, objects: Iterable[PixelBox], stated_size: Sequence[Any], image: Path | None
+) -> NamedBoxes:
     """Some tools write a size of 0x0, or none. The image then tells it."""
-    width, height = (float(each or 0) for each in stated)
-    if (width and height) or image is None:
-        return width, height
-    header = read_header(image)
-    width, height = header.size if header else read_pixels(image).shape[1::-1]
-    return width, height
-
-
-def named_box(name: str, corners: Sequence[float], size: Size, where: str) -> NamedBox:
-    (x1, y1, x2, y2), (width, height) = map(float, corners), size
-    inside = 0 < (x1 + x2) / 2 < width and 0 < (y1 + y2) / 2 < height
-    # Fractions written in place of pixels would make every box a dot in the corner.
-    if not (inside and x2 > x1 and y2 > y1 and max(x2, y2) > 1):
-        raise DmcepError(
-            f"{where}: the box from {x1:g}, {y1:g} to {x2:g}, {y2:g} is empty or outside its "
-            f"image of {width:g}x{height:g}. Correct the box, in pixels, or the image's size."
-        )
-    return name, x1 / width, y1 / height, x2 / width, y2 / height
+    width, height = (float(each or 0) for each in stated_size)
+    if image and not (width and height):
+        header = read_header(image)
+        width, height = header.size if header else read_pixels(image).shape[1::-1]
+    rows, crowd = list[NamedBox](), list[NamedBox]()
+    for where, name, (x1, y1, x2, y2), is_crowd in objects:
+        inside = 0 < (x1 + x2) / 2 < width and 0 < (y1 + y2) / 2 < height
+        # Fractions written in place of pixels would make every box a dot in the corner.
+        if not is_crowd and not (inside and x2 > x1 and y2 > y1 and max(x2, y2) > 1):
+            raise DmcepError(
+                f"{source}, {where}: the box from {x1:g}, {y1:g} to {x2:g}, {y2:g} is empty or "
+                f"outside its image of {width:g}x{height:g}. Correct the box, in pixels, or the "
+                "image's size."
+            )
+        box = name, x1 / width, y1 / height, x2 / width, y2 / height
+        (crowd if is_crowd else rows).append(box)
+    return NamedBoxes(source, tuple(rows), (width, height), tuple(crowd))
 
 
 def _read_voc(path: Path, image: Path | None) -> NamedBoxes:
@@ -113,18 +121,18 @@ def _read_voc(path: Path, image: Path | None) -> NamedBoxes:
         root = ElementTree.fromstring(_xml_text(read_limited(path, LARGEST_LABELS_MB), path))
         if root.tag != "annotation":
             raise ValueError(f"it begins with <{root.tag}>")
-        size = size_or_images([root.findtext(f"size/{x}") for x in ("width", "height")], image)
         rows = []
         for number, each in enumerate(root.findall("object"), 1):
             name = class_name(each.findtext("name"))
             corners = [float(each.findtext(f"bndbox/{x}", "")) for x in _VOC_CORNERS]
-            rows.append(named_box(name, corners, size, f"{path}, object {number}"))
+            rows.append(PixelBox(f"object {number}", name, corners))
+        size = [root.findtext(f"size/{x}") for x in ("width", "height")]
+        return from_pixels(path, rows, size, image)
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise DmcepError(
             f"{path} is broken or is not Pascal VOC ({error}). It needs an <annotation>, with a "
             "<bndbox> for each object."
         ) from error
-    return NamedBoxes(path, tuple(rows), size)
 
 
 def _xml_text(content: bytes, path: Path) -> str:
@@ -137,17 +145,17 @@ def _xml_text(content: bytes, path: Path) -> str:
 
 def _read_labelme(path: Path, image: Path | None) -> NamedBoxes:
     with json_labels(path, "LabelMe JSON", "Save it again.") as content:
-        size = size_or_images([content.get("imageWidth"), content.get("imageHeight")], image)
+        size = content.get("imageWidth"), content.get("imageHeight")
         rows = [
-            named_box(class_name(shape["label"]), _bounds(shape), size, f"{path}, shape {number}")
+            PixelBox(f"shape {number}", class_name(shape["label"]), _bounds(shape))
             for number, shape in enumerate(content["shapes"], 1)
             if shape.get("shape_type") not in ("point", "points")  # They are keypoints.
         ]
-    return NamedBoxes(path, tuple(rows), size)
+        return from_pixels(path, rows, size, image)
 
 
 def _bounds(shape: dict[str, Any]) -> list[float]:
     points = np.array(shape["points"], float).reshape(-1, 2)
     if shape.get("shape_type") == "circle":  # Its centre, and a point on its edge.
         points = points[0] + math.dist(*points) * np.array([[-1], [1]])
-    return [*points.min(0), *points.max(0)]
+    return [*points.min(0).tolist(), *points.max(0).tolist()]

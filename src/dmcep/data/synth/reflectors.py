@@ -4,6 +4,7 @@ A forward probe draws a rising stroke as it nears a reflector, and a backward on
 Sizes are pixels of the packaged instrument, with x counted from the reflector.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -69,17 +70,13 @@ def cracked_hole(rng: np.random.Generator) -> Reflector:
 
 def joint(rng: np.random.Generator, cracked: bool) -> Placed:
     """The rail's end, which every probe sees, and three bolt holes on either side."""
-    strokes = [
-        _slanted(
-            probe, _way(probe) * rng.uniform(2, 14), rng.uniform(14, 30), rng.uniform(35, 60), rng
-        )
-        for probe in "ABCDEF"
-    ]
-    for probe in "GH":
-        for row in SURFACE + 10, FOOT - 24:
-            strokes.append(
-                _slanted(probe, _way(probe) * rng.uniform(2, 8), row, rng.uniform(12, 24), rng)
-            )
+    strokes = []
+    for probe in "ABCDEF":
+        x, y = _way(probe) * rng.uniform(2, 14), rng.uniform(14, 30)
+        strokes.append(_slanted(probe, x, y, rng.uniform(35, 60), rng))
+    for probe, y in itertools.product("GH", (SURFACE + 10, FOOT - 24)):
+        x = _way(probe) * rng.uniform(2, 8)
+        strokes.append(_slanted(probe, x, y, rng.uniform(12, 24), rng))
     places = [sign * x for sign in (-1, 1) for x in (50, 140, 230)]
     bad = rng.integers(len(places)) if cracked else None
     holes = [(x, cracked_hole(rng) if i == bad else hole(rng)) for i, x in enumerate(places)]
@@ -88,43 +85,22 @@ def joint(rng: np.random.Generator, cracked: bool) -> Placed:
 
 def weld(rng: np.random.Generator) -> Reflector:
     """Its collar echoes under the head and at the foot, but never in the straight 70° probes."""
-    strokes = [
-        _slanted(
-            probe,
-            _way(probe) * rng.uniform(4, 24),
-            JAW + rng.uniform(-22, 8),
-            rng.uniform(7, 20),
-            rng,
-        )
-        for probe in "ABCD"
-        if rng.random() < 0.8
-    ]
-    strokes += [
-        _slanted(
-            probe,
-            _way(probe) * rng.uniform(16, 26),
-            FOOT - rng.uniform(4, 12),
-            rng.uniform(8, 16),
-            rng,
-        )
-        for probe in "GH"
-        if rng.random() < 0.8
-    ]
+    strokes = []
+    for probe in (each for each in "ABCD" if rng.random() < 0.8):
+        x, y = _way(probe) * rng.uniform(4, 24), JAW + rng.uniform(-22, 8)
+        strokes.append(_slanted(probe, x, y, rng.uniform(7, 20), rng))
+    for probe in (each for each in "GH" if rng.random() < 0.8):
+        x, y = _way(probe) * rng.uniform(16, 26), FOOT - rng.uniform(4, 12)
+        strokes.append(_slanted(probe, x, y, rng.uniform(8, 16), rng))
     return Reflector(strokes, rng.uniform(0, 10))
 
 
 def spalling(rng: np.random.Generator) -> Reflector:
     """A rough running surface: short, shallow echoes in any 70° probe."""
-    strokes = [
-        _slanted(
-            str(rng.choice(list("ABCDEF"))),
-            rng.normal(0, 30),
-            rng.uniform(2, 14),
-            rng.uniform(2, 7),
-            rng,
-        )
-        for _ in range(rng.integers(3, 12))
-    ]
+    strokes = []
+    for _ in range(rng.integers(3, 12)):
+        probe, x, y = str(rng.choice(list("ABCDEF"))), rng.normal(0, 30), rng.uniform(2, 14)
+        strokes.append(_slanted(probe, x, y, rng.uniform(2, 7), rng))
     return Reflector(strokes)
 
 

@@ -1,5 +1,6 @@
 """An exported graph on this machine's backends: how fast and how accurate it really is."""
 
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -21,20 +22,16 @@ from dmcep.vision.preprocess import Frame, to_feed
 CHOOSING_S = 0.25
 
 
+@dataclass(eq=False)
 class ExportedModel:
     """Each figure is measured when it is first asked for."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        spec: TaskSpec,
-        selftest: list[Frame],
-        val: FrameSet | None,
-        backend: str | None = None,
-    ) -> None:
-        """`backend` takes the place of the fastest."""
-        self._backend = backend
-        self.graph, self.spec, self.selftest, self.val = graph, spec, selftest, val
+    graph: Graph
+    spec: TaskSpec
+    selftest: list[Frame]
+    val: FrameSet | None
+    pinned: str | None = None
+    """The backend that takes the place of the fastest."""
 
     @cached_property
     def backends(self) -> dict[str, Backend]:
@@ -51,7 +48,7 @@ class ExportedModel:
 
     @cached_property
     def fastest(self) -> str:
-        return self._backend or min(self.backends, key=lambda name: self.latencies_ms.get(name, 0))
+        return self.pinned or min(self.backends, key=lambda name: self.latencies_ms.get(name, 0))
 
     @cached_property
     def validation(self) -> Evaluation:

@@ -32,14 +32,15 @@ def disagreement(
         if not np.isfinite(boxes.sum() + scores.sum()):
             return f"its output for frame {number} is not finite"
         # Against all candidates: which of two near-equal boxes survives NMS is chance.
-        everywhere = _clipped(boxes, frame)
+        everywhere = boxes.clip(0, frame.image.shape[1::-1] * 2)
         for each in stored:
             near = _overlap([each.box], everywhere) >= _SAME_PLACE_IOU
             if (score := scores[near, each.kind].max(initial=0)) < each.score - _SCORE_TOLERANCE:
                 return f"a box in frame {number} scores {score:.2f} instead of {each.score:.2f}"
         weakest = stored[-1].score if len(stored) == _BOXES_KEPT else 0
         for each in _best_boxes(boxes, scores, frame):
-            known = [old.score for old in stored if old.kind == each.kind and _touch(old, each)]
+            alike = (old for old in stored if old.kind == each.kind)
+            known = [old.score for old in alike if _overlap([old.box], [each.box])[0] > 0.3]
             if each.score > max([weakest, *known]) + _SCORE_TOLERANCE:
                 return f"frame {number} has a box scoring {each.score:.2f} that should not be there"
     return None
@@ -58,14 +59,6 @@ def _best_boxes(boxes: np.ndarray, scores: np.ndarray, frame: Frame) -> tuple[Bo
         Box((round(x1, 2), round(y1, 2), round(x2, 2), round(y2, 2)), round(score, 4), kind)
         for (x1, y1, x2, y2), score, kind in list(rows)[:_BOXES_KEPT]
     )
-
-
-def _clipped(boxes: np.ndarray, frame: Frame) -> np.ndarray:
-    return boxes.clip(0, frame.image.shape[1::-1] * 2)
-
-
-def _touch(first: Box, second: Box) -> bool:
-    return bool(_overlap([first.box], [second.box])[0] > 0.3)
 
 
 def _overlap(one: ArrayLike, others: ArrayLike) -> np.ndarray:

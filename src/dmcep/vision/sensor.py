@@ -72,7 +72,7 @@ class SensorSurvey:
 
     def _settle_depth(self, depths: list[np.ndarray]) -> Sensor:
         self._codes: set[float] = set()
-        unsigned = [each for each in depths if _is_uint16(each)]
+        unsigned = [each for each in depths if each.dtype == np.uint16]
         signed = self._stated.depth_signed
         self._wrapped = bool(unsigned) and (
             DepthSample(np.concatenate(unsigned)).wraps if signed is None else signed
@@ -80,7 +80,7 @@ class SensorSurvey:
         if not depths:
             return Sensor()
         if self._wrapped:
-            depths = [each.astype(np.int16) if _is_uint16(each) else each for each in depths]
+            depths = [x.astype(np.int16) if x.dtype == np.uint16 else x for x in depths]
         sample = DepthSample(np.concatenate(depths))
         self._level, self._codes = sample.level, sample.holes()
         self._highest = float(sample.readings.max(initial=0))
@@ -104,7 +104,3 @@ class SensorSurvey:
         peak = max(self._peaks, default=0)
         whites = (x for x in _BIT_DEPTHS if peak in (2**x - 1, 255 << (x - 8)))
         return next(whites, None) if self._peaks.count(peak) > 1 else None
-
-
-def _is_uint16(values: np.ndarray) -> bool:
-    return (values.dtype.kind, values.itemsize) == ("u", 2)

@@ -26,7 +26,6 @@ from dmcep.vision.spec import TARGETS, DepthSpec
 
 @dataclass(frozen=True)
 class Imported:
-    spec: ImportSpec
     evaluation: Evaluation | None = None
     warnings: list[str] = field(default_factory=list)
     """Signs that the preprocessing is described wrongly."""
@@ -81,8 +80,6 @@ def import_detector(
     ]
     write_bundle(out, exports, gflops(model), provenance, measure="all" if val else "none")
     if not dataset:
-        return Imported(spec)
+        return Imported()
     evaluation = exports[0].validation
-    return Imported(
-        spec, evaluation, check_preprocessing(wrap, spec, dataset, evaluation.overall.map50)
-    )
+    return Imported(evaluation, check_preprocessing(wrap, spec, dataset, evaluation.overall.map50))

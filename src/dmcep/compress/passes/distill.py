@@ -2,9 +2,10 @@
 
 import copy
 import itertools
-import time
+import timeit
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -106,10 +107,15 @@ def longer(schedule: Schedule) -> Schedule:
 
 
 def epoch_s(schedule: Schedule, context: Context) -> float:
-    """The time of one epoch for the current model, measured once."""
+    """The mean time of an epoch for the current model, measured once on a few steps."""
 
     def measure() -> float:
-        return epoch_seconds(cast(Dmcep, step.model), _teacher(context), context.train, schedule)
+        probe = replace(schedule, steps_per_epoch=1, finish=0)
+        trainer = Trainer(cast(Dmcep, step.model), context.train, probe, _teacher(context))
+        run = partial(trainer.run_epoch, quiet=True)
+        step_s = min(timeit.repeat(run, number=1, repeat=_PROBE_STEPS))
+        finishing = schedule.finish * (finish_cost(context.train, schedule) - 1)
+        return step_s * schedule.steps_per_epoch * (1 + finishing)
 
     step, shape = context.current, (schedule.batch, schedule.crop, schedule.steps_per_epoch)
     return context.cache.remember(f"epoch {key_of(step.key, shape, schedule.finish)}", measure)
@@ -170,15 +176,3 @@ def _epochs(trainer: Trainer, state: dict[str, Tensor] | None) -> Iterator[float
     if state:
         trainer.restore(state)
     return (trainer.run_epoch(quiet=True) for _ in range(trainer.epoch, trainer.schedule.epochs))
-
-
-def epoch_seconds(model: Dmcep, teacher: Dmcep, frames: FrameSet, schedule: Schedule) -> float:
-    """The mean time of an epoch of `schedule`, from a few steps on this machine."""
-    trainer = Trainer(model, frames, replace(schedule, steps_per_epoch=1, finish=0), teacher)
-    times_s = []
-    for _ in range(_PROBE_STEPS):
-        start = time.perf_counter()
-        trainer.run_epoch(quiet=True)
-        times_s.append(time.perf_counter() - start)
-    whole_over_crop = finish_cost(frames, schedule)
-    return min(times_s) * schedule.steps_per_epoch * (1 + schedule.finish * (whole_over_crop - 1))

@@ -27,23 +27,23 @@ def fit_pattern(names: Sequence[str], labels: Sequence[Labels]) -> Pattern | Non
     # A whole fastener is larger than its faulty parts, and more common.
     candidates = [index for index in np.argsort(-area)[:3].tolist() if area[index]]
     best, highest = None, 0.0
+    seen = {along: [labels_as_seen(names, each, along) for each in labels] for along in _AXES}
     for kind in candidates:
         boxes = np.concatenate([each.boxes[each.classes == kind] for each in labels])
         for along in _AXES:
             sizes = (boxes[:, 2:] - boxes[:, :2])[:, :: 1 if along == "y" else -1]
-            frames = [
-                as_seen(
-                    [names[x] for x in each.classes], np.ones(len(each.boxes)), each.boxes, along
-                )
-                for each in labels
-            ]
-            if pattern := _fit(names[kind], along, sizes, frames):
+            if pattern := _fit(names[kind], along, sizes, seen[along]):
                 # Read sideways, the same labels still form lanes or a pitch, but not both.
                 regularities = (len(pattern.lanes) > 1) + (pattern.pitch is not None)
-                merit = _explained(pattern, frames) * (1 + regularities)
+                merit = _explained(pattern, seen[along]) * (1 + regularities)
                 if merit > 1.1 * highest:
                     best, highest = pattern, merit
     return best
+
+
+def labels_as_seen(names: Sequence[str], labels: Labels, along: str) -> list[Seen]:
+    kinds = [names[x] for x in labels.classes]
+    return as_seen(kinds, np.ones(len(kinds)), labels.boxes, along)
 
 
 def _fit(

@@ -9,7 +9,7 @@ import numpy as np
 from dmcep.core.sequences import spread
 from dmcep.data.frames import FrameSet
 from dmcep.eval.evaluate import Evaluation
-from dmcep.export.fastener_fit import fit_pattern
+from dmcep.export.fastener_fit import fit_pattern, labels_as_seen
 from dmcep.tasks import task_of
 from dmcep.tasks.track.fasteners import Pattern, Place, Seen, as_seen, due_places, zoom
 from dmcep.tasks.track.frame_statistics import survey
@@ -82,8 +82,7 @@ def _with_limits(
     rng, zooms = np.random.default_rng(0), []
     by_light: dict[int, list[dict[str, float]]] = {}
     for frame, each in zip(frames, labels, strict=True):
-        kinds = [names[x] for x in each.classes]
-        seen = as_seen(kinds, np.ones(len(kinds)), each.boxes, pattern.along)
+        seen = labels_as_seen(names, each, pattern.along)
         zooms.append(zoom(pattern, seen))
         boxes = [pattern.box(x.across, x.along) for x in _whole(pattern, seen)]
         if bounds.likeness and boxes:

@@ -62,15 +62,10 @@ def class_table(classes: dict[str, Any], title: str) -> Table:
 
 
 def degraded_table(search: dict[str, Any]) -> Table:
-    rows = [
-        (
-            name.replace("_", " "),
-            percent(x["original"]),
-            percent(x["compressed"]),
-            change(x["drop"]),
-        )
-        for name, x in search["result"]["degraded"].items()
-    ]
+    rows = []
+    for name, each in search["result"]["degraded"].items():
+        scores = percent(each["original"]), percent(each["compressed"])
+        rows.append((name.replace("_", " "), *scores, change(each["drop"])))
     header = ("condition", "original", "compressed", "change")
     return Table("mAP50-95 on degraded frames", header, rows)
 
@@ -79,11 +74,9 @@ def compress_summary(search: dict[str, Any]) -> list[str]:
     result, budget = search["result"], search["budget"]["max_drop"]
     speed = f"{result['speedup']:.1f}x as fast as FP32: {result['latency_ms']:.2f} ms"
     where = f"{result['precision'].upper()} on {result['backend']} ({search['hardware']})"
-    unseen = (
-        ""
-        if result["split"] == "test"
-        else ", which also guided the search (there is no test split)"
-    )
+    unseen = ""
+    if result["split"] != "test":
+        unseen = ", which also guided the search (there is no test split)"
     lines = [
         f"Estimated (~) by a cost model, since no engine can run here: {speed} in "
         f"{result['precision'].upper()}. Run `dmcep bench` on the target."

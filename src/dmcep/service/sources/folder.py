@@ -202,11 +202,8 @@ class FolderSource:
                     "dropped", f"{error.filename} was deleted before its turn"
                 ) from None
             except (DmcepError, OSError) as error:
-                if (
-                    not self.follow
-                    or isinstance(error, OSError)
-                    or age_s > self.settings.patience_s
-                ):
+                unfinished = self.follow and not isinstance(error, OSError)
+                if not unfinished or age_s > self.settings.patience_s:
                     raise MissedError("unreadable", str(error)) from error
             time.sleep(_TICK_S / 4)
 

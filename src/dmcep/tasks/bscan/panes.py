@@ -70,15 +70,13 @@ def rails_picture(image: np.ndarray, instrument: Instrument) -> np.ndarray:
     if not instrument.panes:
         return image
     panes, background = panes_in(image, instrument), instrument.background[::-1]
-    result = np.full(
-        (len(instrument.rails) * instrument.height, panes[0].width, 3), background, np.uint8
-    )
+    shape = len(instrument.rails) * instrument.height, panes[0].width, 3
+    result = np.full(shape, background, np.uint8)
     for pane in panes:
         pixels = pane_pixels(image, instrument, pane)
         top = instrument.rails.index(pane.rail) * instrument.height + pane.first_row
-        np.copyto(
-            result[top : top + len(pixels)], pixels, where=(pixels != background).any(2)[..., None]
-        )
+        inked = (pixels != background).any(2)
+        result[top : top + len(pixels)][inked] = pixels[inked]
     return result
 
 

@@ -64,7 +64,9 @@ def check_dataset(dataset: Dataset) -> dict[str, SplitReport]:
         reports[split] = SplitReport(len(samples), sum(x.depth is not None for x in samples))
     everything = [found for split in findings.values() for found in split]
     _compare_units(everything, dataset.has_depth and bool(dataset.sensor.depth_signed))
-    _find_duplicates(findings)
+    seen = [(k, x) for k, own in findings.items() for x in own if x.thumbnail is not None]
+    for index, problem in duplicates([(k, x.sample.image, x.thumbnail) for k, x in seen]):
+        seen[index][1].problems.append(problem)
     listed: set[Path] = set()
     for split, own in findings.items():
         _add_findings(reports[split], own, dataset.names)
@@ -145,13 +147,3 @@ def _compare_units(findings: list[_Finding], signed: bool) -> None:
                 f"{found.sample.depth} holds {found.kind} values, and the files before it "
                 f"{with_depth[0].kind}. Export all depth in one type and unit."
             )
-
-
-def _find_duplicates(findings: dict[str, list[_Finding]]) -> None:
-    seen = [(k, x) for k, own in findings.items() for x in own if x.thumbnail is not None]
-    for later, earlier in duplicates([(k, x.sample.image, x.thumbnail) for k, x in seen]):
-        (split, found), (other_split, other) = seen[later], seen[earlier]
-        found.problems.append(
-            f"{found.sample.image} in {split} is the same picture as {other.sample.image} in "
-            f"{other_split}, which flatters the scores. Keep it in one split."
-        )

@@ -36,10 +36,8 @@ class CocoFile:
         for each in content.get("annotations", []):
             x, y, width, height = map(float, each["bbox"])
             corners, is_crowd = (x, y, x + width, y + height), bool(int(each.get("iscrowd") or 0))
-            row = PixelBox(
-                f"annotation {each.get('id')}", names[each["category_id"]], corners, is_crowd
-            )
-            rows[images[each["image_id"]]["id"]].append(row)
+            where, name = f"annotation {each.get('id')}", names[each["category_id"]]
+            rows[images[each["image_id"]]["id"]].append(PixelBox(where, name, corners, is_crowd))
         self._frames = {}
         for key, image in images.items():
             size = [float(image.get(side) or 0) for side in ("width", "height")]

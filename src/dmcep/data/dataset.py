@@ -114,7 +114,8 @@ class Dataset:
         if names == self.names:
             return self
         ours, theirs = ([*map(plain_name, each)] for each in (self.names, names))
-        if ours == theirs or (set(ours) <= set(theirs) and not _numbered(self.splits)):
+        numbered = (_has_rows(x) for listing in self.splits.values() for x in listing())
+        if ours == theirs or (set(ours) <= set(theirs) and not any(numbered)):
             return replace(self, names=names)
         raise DmcepError(
             f"{self.source} lists the classes {list(self.names)}, but the model has "
@@ -181,9 +182,8 @@ def _listed(place: Path, coco: Callable[[Path], CocoFile]) -> list[Sample]:
     return paired(sorted(set(images)))
 
 
-def _with_keypoints(samples: list[Sample], stated: int | None) -> list[Sample]:
+def _with_keypoints(samples: list[Sample], count: int | None) -> list[Sample]:
     """A row of a box and keypoints may look like a polygon, but a whole split's rows do not."""
-    count = stated
     if count is None:
         some = spread([x for x in samples if _has_rows(x)], _SURVEYED_LABEL_FILES)
         count = count_keypoint_values(x.label for x in some if isinstance(x.label, Path))
@@ -192,10 +192,6 @@ def _with_keypoints(samples: list[Sample], stated: int | None) -> list[Sample]:
 
 def _has_rows(sample: Sample) -> bool:
     return isinstance(sample.label, Path) and sample.label.name.lower().endswith(".txt")
-
-
-def _numbered(splits: Mapping[str, Listing]) -> bool:
-    return any(_has_rows(sample) for listing in splits.values() for sample in listing())
 
 
 def _names_in_labels(splits: Mapping[str, Listing], source: Path) -> tuple[str, ...]:

@@ -20,8 +20,8 @@ def thumbnail(image: np.ndarray) -> np.ndarray:
     return by_area(np.hstack(list(image.transpose(2, 0, 1))), _THUMBNAIL).ravel()
 
 
-def duplicates(frames: Sequence[tuple[str, Path, Any]]) -> Iterator[tuple[int, int]]:
-    """Given each frame's split, file and thumbnail: a frame, and its copy in an earlier split."""
+def duplicates(frames: Sequence[tuple[str, Path, Any]]) -> Iterator[tuple[int, str]]:
+    """Given each frame's split, file and thumbnail: each copy's index, and its problem."""
     if not frames:
         return
     splits = list(dict.fromkeys(split for split, _, _ in frames))
@@ -35,8 +35,10 @@ def duplicates(frames: Sequence[tuple[str, Path, Any]]) -> Iterator[tuple[int, i
         near = near[ranks[near] < ranks[index]]
         apart = np.abs(table[near].astype(np.int16) - table[index]).max(1, initial=0)
         for other in near[np.argsort(apart)][: min((apart <= _ALIKE).sum(), _MOST_LOOKS)].tolist():
-            if np.abs(_closer(frames[index][1]) - _closer(frames[other][1])).max() <= _SAME:
-                yield index, other
+            (split, image, _), (earlier, original, _) = frames[index], frames[other]
+            if np.abs(_closer(image) - _closer(original)).max() <= _SAME:
+                where = f"{image} in {split} is the same picture as {original} in {earlier}"
+                yield index, f"{where}, which flatters the scores. Keep it in one split."
                 break
 
 

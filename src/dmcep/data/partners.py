@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from dmcep.core.errors import DmcepError
@@ -55,15 +56,13 @@ def unread_type(path: Path) -> str:
 
 
 def paired(images: Iterable[Path], depth_folder: Path | None = None) -> list[Sample]:
-    tables: dict[Path, tuple[dict[str, Path], dict[str, Path]]] = {}
+    tables = cache(lambda folder: (depth_files(folder, depth_folder), label_files(folder)))
     two_pages: dict[Path, bool] = {}
     samples = []
     for image in images:
-        if (folder := image.parent) not in tables:
-            tables[folder] = depth_files(folder, depth_folder), label_files(folder)
-        depth, label = (table.get(image.stem) for table in tables[folder])
+        depth, label = (table.get(image.stem) for table in tables(image.parent))
         if not depth and image.suffix.lower() in TIFF_SUFFIXES:
-            if folder not in two_pages:  # Opening every file would make listing slow.
+            if (folder := image.parent) not in two_pages:  # Opening every file would be slow.
                 two_pages[folder] = has_depth_page(image)
             depth = image if two_pages[folder] else None
         samples.append(Sample(image, depth, label))
@@ -125,8 +124,6 @@ def image_folders(folder: Path) -> Iterator[Path]:
 
 def _images(folder: Path) -> list[Path]:
     files = files_by_stem(folder, IMAGE_SUFFIXES)
-    beside = not (home := partner_folder(folder, "depth")) or not home.is_dir()
-    depths = {
-        stem for stem in files if beside and unmarked(stem) != stem and unmarked(stem) in files
-    }
-    return [path for stem, path in files.items() if stem not in depths]
+    if (home := partner_folder(folder, "depth")) and home.is_dir():
+        return list(files.values())
+    return [path for x, path in files.items() if unmarked(x) == x or unmarked(x) not in files]

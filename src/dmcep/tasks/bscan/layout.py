@@ -89,10 +89,8 @@ def text_boxes(image: np.ndarray, background: np.ndarray) -> list[Box]:
             own = box.of(labels) == label
             box.of(glyphs)[:] = 1
             # A lone L or R in an upper corner has an upright stem, and an echo slopes.
-            cornered = (
-                y < 12 and min(x, ink.shape[1] - x - width) < 16 and height / 3 < width <= height
-            )
-            if cornered and own[:, :2].mean(0).max() > 0.9:
+            cornered = y < 12 and min(x, ink.shape[1] - x - width) < 16
+            if cornered and height / 3 < width <= height and own[:, :2].mean(0).max() > 0.9:
                 found.append(box.padded(2))
             strokes = np.diff(own, axis=0, prepend=False, append=False).sum(0) // 2
             if (strokes > 1).mean() > 0.35 and (strokes > 1).sum() > 1:
@@ -241,10 +239,9 @@ def _lined(lines: np.ndarray, least_px: int) -> list[tuple[int, int]]:
 def _divided(walls: np.ndarray, drawn: np.ndarray) -> list[tuple[int, int]]:
     """Within any frame, and in equal parts if a divider or a gutter parts it so."""
     width, edge = len(walls), _DASH_GAP_PX + 3
-    start = max((b for a, b in runs(walls) if a < edge and drawn[:a].sum() < 4), default=0)
-    end = min(
-        (a for a, b in runs(walls) if b > width - edge and drawn[b:].sum() < 4), default=width
-    )
+    framing = runs(walls)
+    start = max((b for a, b in framing if a < edge and drawn[:a].sum() < 4), default=0)
+    end = min((a for a, b in framing if b > width - edge and drawn[b:].sum() < 4), default=width)
     # Of a grid's many lines or a dashed line's many gaps, only one that is wider divides.
     for breaks in walls | ~drawn, walls:
         inner = [(a, b) for a, b in runs(breaks) if start + edge < a and b < end - edge]
@@ -252,9 +249,8 @@ def _divided(walls: np.ndarray, drawn: np.ndarray) -> list[tuple[int, int]]:
             due = start + (end - start) * np.arange(1, count) / count
             slack = max((end - start) / 60, 4)
             near = [[(a, b) for a, b in inner if a - slack < at < b + slack] for at in due]
-            others = max(
-                (b - a for a, b in {*inner} - {x for each in near for x in each}), default=0
-            )
+            far = {*inner}.difference(*near)
+            others = max((b - a for a, b in far), default=0)
             wide = [[(a, b) for a, b in each if b - a > others] for each in near]
             if all(wide):
                 starts = [start, *(each[-1][1] for each in wide)]
@@ -300,11 +296,9 @@ def _stacked(image: np.ndarray, background: np.ndarray, box: Box) -> list[Box]:
         score = close.any(1).sum() + (heavy[:, None] + each == heavy).sum() / 100
         if score > best + 0.005 and close.any(1).sum() >= max((len(heavy) - 3) / 2, 2):
             best, shift = score, each
-    if not shift:
-        return [box]
-    first = int(heavy[(abs(heavy[:, None] + shift - heavy) <= 1).any(1)][0])
+    repeated = heavy[(abs(heavy[:, None] + shift - heavy) <= 1).any(1)]
     height = min(shift, box.height - shift)
-    if first >= height:
+    if not shift or repeated[0] >= height:
         return [box]
     return [
         _inside(strength, replace(box, top=box.top + top, bottom=box.top + top + height))
@@ -340,9 +334,8 @@ def _without_margins(image: np.ndarray, background: np.ndarray, box: Box) -> Box
     inset = min(box.left, image.shape[1] - box.right) > _DASH_GAP_PX
     if inset and not box.top:  # Nothing but a heading shows where such a pane begins.
         top = max([top, *(b for _, b in bands if b < box.height / 8 and bare[:b].sum() < 20)])
-    bottom = min(
-        (a for a, b in [*rulers, *bands] if a > max(last, box.height * 0.7)), default=box.height
-    )
+    lowest = max(last, box.height * 0.7)
+    bottom = min((a for a, _ in [*rulers, *bands] if a > lowest), default=box.height)
     return replace(box, top=box.top + top, bottom=box.top + bottom)
 
 

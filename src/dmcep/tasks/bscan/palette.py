@@ -49,8 +49,8 @@ def colour_map(
     lossy = cv2.countNonZero(marked) > 1.1 * cv2.countNonZero(visible)
     contrast = np.abs((palette[:count] - background) @ TO_YCC[0]).min()
     soft = instrument.soft_edges or (lossy and contrast < 1.25 * _INK)
-    if checked:
-        _check_lines(image, rows, background, line, lossy or soft, first_row)
+    if checked and rows:
+        _check_lines(image[rows], [x + first_row for x in rows], instrument, lossy or soft)
     shared = np.linalg.norm(palette[:count] - line, axis=1).min() < LEAST_COLOUR_DISTANCE
     if soft or shared:  # Only its rows tell the line.
         palette[count + 1] = background
@@ -108,17 +108,10 @@ def _restored(
     return at, own * _LOSSY_WEIGHTS
 
 
-def _check_lines(
-    image: np.ndarray,
-    rows: list[int],
-    background: np.ndarray,
-    line: np.ndarray,
-    lossy: bool,
-    first_row: int,
-) -> None:
-    if not rows:
-        return
-    pixels, least_px = image[rows], image.shape[1] / 8  # A line may be dotted.
+def _check_lines(pixels: np.ndarray, rows: list[int], instrument: Instrument, lossy: bool) -> None:
+    """`pixels` are those of the rail's `rows`."""
+    background, line = np.array(instrument.no_echoes[:2], np.float32)[:, ::-1]
+    least_px = pixels.shape[1] / 8  # A line may be dotted.
     inked = beyond(pixels, background, min(FAINT, int(abs(line - background).max()) // 4)) > 0
     shown = beyond(pixels, line, _EXACT[0]) == 0
     if lossy:  # A line that was scaled is spread over rows, and shows nearly in full in only some.
@@ -127,12 +120,12 @@ def _check_lines(
         shown &= is_blend(signal, colour, 0.7).sum(1).max() >= least_px
     for row, own, ink, right in zip(rows, pixels, inked, shown & inked, strict=True):
         if ink.sum() < least_px:
-            raise StreamError("image", f"has no boundary line in row {row + first_row}. {_REMEDY}")
+            raise StreamError("image", f"has no boundary line in row {row}. {_REMEDY}")
         if right.sum() < least_px:
             found = np.median(own[ink], 0)[::-1].astype(int).tolist()
             raise StreamError(
                 "image",
-                f"has {found} in row {row + first_row}, not the `line_colour` "
+                f"has {found} in row {row}, not the `line_colour` "
                 f"{line[::-1].astype(int).tolist()}. {_REMEDY}",
             )
 

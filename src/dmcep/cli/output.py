@@ -5,13 +5,11 @@ import logging
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited, write_json
-
-if TYPE_CHECKING:
-    from dmcep.core.table import Table
+from dmcep.core.table import Table
 
 _LOG_WIDTH = 150
 _LARGEST_RESULT_MB = 1000
@@ -45,7 +43,7 @@ def show_log(level: int) -> None:
     logger.setLevel(level)
 
 
-def print_table(table: "Table") -> None:
+def print_table(table: Table) -> None:
     import rich.box
     import rich.console
     import rich.table

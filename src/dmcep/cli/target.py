@@ -9,6 +9,8 @@ from typer import Argument, Exit, Option
 from dmcep.cli.options import BundlePath, Json, result_file
 from dmcep.cli.output import print_table, save_json
 from dmcep.core.errors import DmcepError
+from dmcep.core.files import write_atomic
+from dmcep.core.table import Table
 
 if TYPE_CHECKING:
     from dmcep.runtime.profile import Profile
@@ -26,7 +28,6 @@ def build(
 ) -> None:
     """Build, self-test and time each TensorRT variant, and keep the fastest that passes."""
     from dmcep.core.config import load_settings
-    from dmcep.core.files import write_atomic
     from dmcep.core.recipes import find_recipe
     from dmcep.runtime.backends.tensorrt.build import BuildSettings
     from dmcep.runtime.bundle import Bundle
@@ -89,8 +90,6 @@ def doctor(
 
 
 def _print_profile(measured: "Profile") -> None:
-    from dmcep.core.table import Table
-
     total_ms = sum(measured.modules_ms.values())
     rows: list[tuple[str, ...]] = [
         (name, f"{ms:.3f}", f"{ms / total_ms:.0%}") for name, ms in measured.modules_ms.items()

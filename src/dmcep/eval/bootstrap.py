@@ -23,7 +23,7 @@ def compare(original: Evaluation, result: Evaluation) -> Comparison:
 def losses(original: Evaluation, result: Evaluation) -> Losses:
     """This needs only the two models' matches and thresholds."""
     repeats = _resampled(len(original.matches[0].objects), np.random.default_rng(0))
-    present, objects = _present(original), _objects(original)
+    present = np.flatnonzero(objects := _objects(original)).tolist()
     tables = 100 * np.array([_table(each, present, repeats) for each in (original, result)])
     ap, ap50, _, recall = tables.swapaxes(0, 1)
     alarms = np.array([_false_alarms(each) for each in (original, result)]) @ repeats.T
@@ -45,15 +45,15 @@ def losses(original: Evaluation, result: Evaluation) -> Losses:
 
 def compare_runs(first: Sequence[Evaluation], second: Sequence[Evaluation]) -> dict[str, Drop]:
     """What one recipe loses against another, with both the frames and the runs resampled."""
-    rng = np.random.default_rng(0)
-    repeats, present = _resampled(len(first[0].detections), rng), _present(first[0])
+    rng, objects = np.random.default_rng(0), _objects(first[0])
+    repeats, present = _resampled(len(first[0].detections), rng), np.flatnonzero(objects).tolist()
 
     def mean(runs: Sequence[Evaluation]) -> np.ndarray:
         tables = np.array([_over_classes(_table(each, present, repeats)) for each in runs])
         return (tables * _resampled(len(runs), rng).T[:, None]).mean(0)
 
-    both, objects = 100 * np.stack([mean(first), mean(second)], 1), sum(_objects(first[0]))
-    return {name: _drop(each, objects) for name, each in zip(OVERALL, both, strict=True)}
+    both = 100 * np.stack([mean(first), mean(second)], 1)
+    return {name: _drop(each, sum(objects)) for name, each in zip(OVERALL, both, strict=True)}
 
 
 def _resampled(count: int, rng: np.random.Generator) -> np.ndarray:
@@ -61,10 +61,6 @@ def _resampled(count: int, rng: np.random.Generator) -> np.ndarray:
     return np.vstack(
         [np.ones(count), rng.multinomial(count, np.full(count, 1 / count), _RESAMPLES)]
     )
-
-
-def _present(evaluation: Evaluation) -> list[int]:
-    return [index for index, each in enumerate(evaluation.matches) if each.objects.any()]
 
 
 def _objects(evaluation: Evaluation) -> list[int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, astuple, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -77,13 +77,7 @@ def answers(
 ) -> Iterator[tuple[Detections, Labels]]:
     def answer(batch: list[tuple[Frame, Labels]]) -> list[tuple[Detections, Labels]]:
         found = detector.detect_prepared([frame for frame, _ in batch], SCORE_FLOOR)
-        return [
-            (
-                replace(each, boxes=_common(frame, each.boxes)),
-                truth.mapped(partial(_common, frame)),
-            )
-            for each, (frame, truth) in zip(found, batch, strict=True)
-        ]
+        return [_in_thousandths(each, *sample) for each, sample in zip(found, batch, strict=True)]
 
     return detector.in_lanes(answer, frames)
 
@@ -109,9 +103,10 @@ def _crowd_regions(labels: list[Labels]) -> int:
     return sum(len(truth.crowd.classes) for truth in labels if truth.crowd)
 
 
-def _common(frame: Frame, boxes: np.ndarray) -> np.ndarray:
-    """In thousandths of the frame, so that models of any input size and border compare."""
-    return 1000 * frame.to_fractions(boxes)
+def _in_thousandths(found: Detections, frame: Frame, truth: Labels) -> tuple[Detections, Labels]:
+    """Of the frame, so that models of any input size and border compare."""
+    truth = truth.mapped(lambda boxes: 1000 * frame.to_fractions(boxes))
+    return replace(found, boxes=1000 * frame.to_fractions(found.boxes)), truth
 
 
 def _scores(matches: ClassMatches, threshold: float) -> Scores:

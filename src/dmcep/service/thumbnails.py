@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from dmcep.vision.pixels import by_area, eight_bit
+from dmcep.vision.pixels import by_area, viewable
 
 _SIDE, _SAMPLES = 16, 8
 _LEAST_DETAIL, _COPY_LEVELS = 1.0, 3
@@ -14,7 +14,7 @@ _LEAST_DETAIL, _COPY_LEVELS = 1.0, 3
 
 def thumbnail(image: np.ndarray) -> bytes:
     rows, columns = (np.arange(_SIDE * _SAMPLES) * x // (_SIDE * _SAMPLES) for x in image.shape[:2])
-    sampled = eight_bit(image.take(rows, 0).take(columns, 1))
+    sampled = viewable(image.take(rows, 0).take(columns, 1))
     gray = sampled[..., min(1, sampled.shape[2] - 1)]
     return by_area(gray, (_SIDE, _SIDE)).tobytes()
 

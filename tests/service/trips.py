@@ -22,6 +22,7 @@ from dmcep.service.settings import PositionSettings, RunSettings, SourceSettings
 from dmcep.service.sources.camera import CameraSource
 from dmcep.service.sources.folder import FolderSource
 from dmcep.service.store import FILE, Store, reading
+from dmcep.service.thumbnails import thumbnail
 
 START_M, EPOCH_S = 100, 1_800_000_000
 
@@ -44,6 +45,7 @@ def detect(frame, previous, _):
     return Outcome(
         *(frame.name, frame.time_s, "inspected", "", frame.stamp()),
         signatures=(zlib.crc32(image), zlib.crc32(depth)),
+        thumbnail=thumbnail(image),
         sightings=(Sighting(str(image[0, 0]), 1, (0.4, 0.4, 0.6, 0.6), "kept"),),
         health={"previous": previous and previous.name},
     )

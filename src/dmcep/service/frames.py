@@ -87,6 +87,7 @@ class Outcome:
     signatures: tuple[int | None, int | None] = (None, None)
     """Of the image and the depth. A frozen camera repeats them."""
     offset_px: tuple[float, float] | None = None
+    thumbnail: bytes | None = None
     width_px: int | None = None
     sightings: tuple[Sighting, ...] = ()
     length_m: float | None = None

@@ -11,6 +11,7 @@ from dmcep.runtime.pipeline import Pipeline
 from dmcep.service.evidence import Evidence
 from dmcep.service.frames import MissedError, Outcome, Sighting, SourceFrame
 from dmcep.service.settings import RunSettings
+from dmcep.service.thumbnails import thumbnail
 from dmcep.tasks.base import Inspection, InspectionContext
 from dmcep.tasks.track.fasteners import Box
 from dmcep.tasks.track.normal import Normal
@@ -69,6 +70,7 @@ class Inspector:
             unrecognised=tuple(Sighting("", 0, x, evidence(x)) for x in result.unrecognised),
             health=result.health,
             signatures=result.signatures,
+            thumbnail=thumbnail(pair[0]),
             offset_px=result.offset_px,
             length_m=result.length_m,
             blind=result.blind,

@@ -60,8 +60,8 @@ class Ledger:
             self._take_along(name, identity)
         return Entry(row_id, frame.name, identity, True)
 
-    def record(self, entry: Entry, outcome: Outcome, small: bytes | None = None) -> None:
-        """A miss never undoes what the detector has seen. `small` is the image's thumbnail."""
+    def record(self, entry: Entry, outcome: Outcome) -> None:
+        """A miss never undoes what the detector has seen."""
         write, row, session = self.store.write, entry.row, self.store.session
         detail = valid_text(outcome.detail)
         if outcome.status not in _SEEN:
@@ -83,7 +83,7 @@ class Ledger:
                 *verdict,
                 *(session, outcome.signatures[0], outcome.stamp, GONE, outcome.signatures[1]),
                 *(*(outcome.offset_px or (None, None)), outcome.width_px, outcome.length_m),
-                *(json.dumps(outcome.health) if outcome.health else None, small, row),
+                *(json.dumps(outcome.health) if outcome.health else None, outcome.thumbnail, row),
             ),
         )
         for table in "sightings", "unrecognised", "blind":

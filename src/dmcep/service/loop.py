@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import MOST_WORKERS, core_count
@@ -12,8 +11,6 @@ from dmcep.service.inspection import Inspector
 from dmcep.service.ledger import Entry
 from dmcep.service.recorder import Recorder
 from dmcep.service.systemd import notify_systemd
-from dmcep.service.thumbnails import thumbnail
-from dmcep.vision.preprocess import Pair
 
 _REGISTER_FIRST, _REGISTER_EVERY = 5, 100
 
@@ -23,11 +20,11 @@ def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threadin
     workers, count, error, ended = min(core_count(), MOST_WORKERS), 0, None, False
     ledger = recorder.ledger
     last: tuple[Entry, SourceFrame] | None = None
-    pending: deque[tuple[Entry, Future[tuple[Outcome, bytes | None]]]] = deque()
+    pending: deque[tuple[Entry, Future[Outcome]]] = deque()
 
     def record_next() -> None:
         entry, future = pending.popleft()
-        recorder.record(entry, *future.result())
+        recorder.record(entry, future.result())
 
     def admit_waiting() -> None:
         for frame in source.listed():
@@ -47,7 +44,7 @@ def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threadin
                         joined = last and ledger.legs.adjacent(last[0].identity, entry.identity)
                         previous = last[1] if last and joined else None
                         check_register = count < _REGISTER_FIRST or count % _REGISTER_EVERY == 0
-                        job = pool.submit(_inspected, inspect, frame, previous, check_register)
+                        job = pool.submit(inspect, frame, previous, check_register)
                         pending.append((entry, job))
                         count += 1
                     last = entry, frame
@@ -68,17 +65,3 @@ def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threadin
                 if not ended:
                     admit_waiting()
                 recorder.close(error)
-
-
-def _inspected(
-    inspect: Inspector, frame: SourceFrame, previous: SourceFrame | None, check_register: bool
-) -> tuple[Outcome, bytes | None]:
-    """The frame's outcome, and the thumbnail of the image if the detector saw it."""
-    loaded: list[Pair] = []
-
-    def load() -> Pair:
-        loaded.append(frame.load())
-        return loaded[-1]
-
-    outcome = inspect(replace(frame, load=load), previous, check_register)
-    return outcome, thumbnail(loaded[0][0]) if outcome.stamp else None

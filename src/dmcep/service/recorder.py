@@ -36,8 +36,8 @@ class Recorder:
         self._raised: set[str] = set()
         self._stalled, self._over_current = False, read_telemetry().over_current_events
 
-    def record(self, entry: Entry, outcome: Outcome, thumbnail: bytes | None) -> None:
-        self.ledger.record(entry, outcome, thumbnail)
+    def record(self, entry: Entry, outcome: Outcome) -> None:
+        self.ledger.record(entry, outcome)
         self._frames += 1
         self._last_frame, self._stalled = time.monotonic(), False
         if any(not x.evidence and x.name not in self.settings.sound for x in outcome.sightings):

@@ -12,19 +12,9 @@ from dmcep.vision.boxes import Labels
 from dmcep.vision.instrument import PROBES, Instrument
 
 NAMES = ("head", "bolt_hole", "web", "base")
-_DEFECTS = {"head": 0.5, "bolt_hole": 0.14, "web": 0.19, "base": 0.17}
-"""As unequal as in the paper's set."""
+_DEFECTS = {"head_crack": 0.5, "cracked_hole": 0.14, "web_crack": 0.19, "base_crack": 0.17}
+"""By their functions in `reflectors`, and as unequal as in the paper's set."""
 _SOUND = {"joint": 0.12, "weld": 0.28, "hole": 0.15, "wire_hole": 0.2, "spalling": 0.25}
-_SINGLE = {
-    "head": reflectors.head_crack,
-    "web": reflectors.web_crack,
-    "base": reflectors.base_crack,
-    "bolt_hole": reflectors.cracked_hole,
-    "weld": reflectors.weld,
-    "hole": reflectors.hole,
-    "wire_hole": reflectors.wire_hole,
-    "spalling": reflectors.spalling,
-}
 _MARGIN_PX, _BOX_MARGIN_PX = 700, 4
 _LOST_COUPLING = 0.025
 
@@ -73,12 +63,13 @@ def render(
 def _group(rng: np.random.Generator, defective: bool) -> Placed:
     shares = _DEFECTS if defective else _SOUND
     kind = list(shares)[rng.choice(len(shares), p=list(shares.values()))]
-    if kind == "joint" or (kind == "bolt_hole" and rng.random() < 0.6):
+    if kind == "joint" or (kind == "cracked_hole" and rng.random() < 0.6):
         return reflectors.joint(rng, cracked=defective)
-    group: Placed = [(0, _SINGLE[kind](rng))]
-    if kind == "head" and rng.random() < 0.3:  # Cracks start at welds, and under spalling.
+    group: Placed = [(0, getattr(reflectors, kind)(rng))]
+    # Cracks start at welds, and under spalling.
+    if kind == "head_crack" and rng.random() < 0.3:
         group.append((rng.choice([-1, 1]) * rng.uniform(60, 110), reflectors.weld(rng)))
-    elif kind == "head" and rng.random() < 0.3:
+    elif kind == "head_crack" and rng.random() < 0.3:
         group.append((0, reflectors.spalling(rng)))
     return [each for each in group if each[1].strokes] or _group(rng, defective)
 

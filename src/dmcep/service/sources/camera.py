@@ -41,11 +41,10 @@ class CameraSource:
         return iter(())
 
     def __iter__(self) -> Iterator[SourceFrame | None]:
-        within_s, patience_s = self.settings.pair_within_ms / 1000, self.settings.patience_s
-        pairer: Pairer[Shot] = Pairer(len(self.streams), within_s, patience_s, self.settings.queue)
+        pairer = Pairer[Shot](len(self.streams), self.settings, self.settings.queue)
         shots = self._received() if self.live else self._replayed()
         if self.live and len(self.feeds) > 1:
-            shots = aligned(self._both_alive(shots), patience_s)
+            shots = aligned(self._both_alive(shots), self.settings.patience_s)
         try:
             for shot, now in shots:
                 if shot:

@@ -86,7 +86,7 @@ class FolderSource:
         return map(self._frame, self._present())
 
     def _present(self) -> Iterator[Slot[str]]:
-        pairer = self._pairer()
+        pairer = Pairer[str](len(self.folders), self.settings, _MOST_WAITING)
         for stream, name in self._scan():
             pairer.add(stream, self._key(name), name, 0, again=True)
             yield from pairer.due(0)
@@ -95,7 +95,8 @@ class FolderSource:
     def _followed(self) -> Iterator[SourceFrame | None]:
         from inotify_simple import INotify, flags
 
-        pairer, quiet_since, swept = self._pairer(), time.monotonic(), True
+        pairer = Pairer[str](len(self.folders), self.settings, _MOST_WAITING)
+        quiet_since, swept = time.monotonic(), True
         with INotify() as events:
             watched = flags.CLOSE_WRITE | flags.MOVED_TO | flags.CREATE
             streams: dict[int, Stream] = {}
@@ -139,10 +140,6 @@ class FolderSource:
                 quiet = time.monotonic() - quiet_since > self.settings.patience_s + 2 * _TICK_S
                 if (quiet and not swept) or any(x.mask & flags.Q_OVERFLOW for x in news):
                     arrivals, swept = self._scan(), quiet
-
-    def _pairer(self) -> Pairer[str]:
-        within_s, patience_s = self.settings.pair_within_ms / 1000, self.settings.patience_s
-        return Pairer(len(self.folders), within_s, patience_s, _MOST_WAITING)
 
     def _check_one_camera(self, names: Iterable[str], live: bool = True) -> None:
         folder = self.folders["image"]

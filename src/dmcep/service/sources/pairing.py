@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Generic, TypeVar
 
 from dmcep.service.naming import parse_name
+from dmcep.service.settings import SourceSettings
 from dmcep.vision.spec import Stream
 
 T = TypeVar("T")
@@ -27,9 +28,9 @@ class Slot(Generic[T]):
 class Pairer(Generic[T]):
     """Frames leave in the order in which their first part came."""
 
-    def __init__(self, streams: int, within_s: float, patience_s: float, most_waiting: int) -> None:
-        self.streams, self.within_s = streams, within_s
-        self.patience_s, self.most_waiting = patience_s, most_waiting
+    def __init__(self, streams: int, settings: SourceSettings, most_waiting: int) -> None:
+        self.streams, self.within_s = streams, settings.pair_within_ms / 1000
+        self.patience_s, self.most_waiting = settings.patience_s, most_waiting
         self._slots: deque[Slot[T]] = deque()
         self._open: dict[str | float, Slot[T]] = {}
 

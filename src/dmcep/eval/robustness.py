@@ -16,13 +16,9 @@ def evaluate_degraded(
     """By condition, on up to `count` frames. Every detector meets the very same damage."""
     labelled = [index for index, labels in enumerate(frames.labels) if len(labels.classes)]
     chosen = np.random.default_rng(0).permutation(labelled)[:count].tolist()
-    return {
-        condition.__name__: evaluate(
-            detector,
-            (
-                (condition(frame, np.random.default_rng(number)), labels)
-                for number, (frame, labels) in enumerate(frames.pick(chosen))
-            ),
-        )
-        for condition in conditions
-    }
+    results = {}
+    for condition in conditions:
+        samples = enumerate(frames.pick(chosen))
+        damaged = ((condition(x, np.random.default_rng(n)), labels) for n, (x, labels) in samples)
+        results[condition.__name__] = evaluate(detector, damaged)
+    return results

@@ -12,8 +12,6 @@ from dmcep.eval.worse import AccuracyLimits
 from dmcep.gate.recorded import GraphRecord
 
 FORMAT = 3
-ANY_DEVICE = "any"
-"""The device of a record that holds no speed."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,7 @@ class Record(GraphRecord):
     """Its own figures are those of the graph that `backend` runs."""
 
     device: str
+    """`any` if the record holds no speed."""
     split: str
     data: str
     """The hash of the split's files."""

@@ -12,9 +12,10 @@ _ENOUGH_BOXES = 16
 
 
 def check_outputs(
-    layout: Layout, rows: np.ndarray, spec: ImportSpec, size: tuple[int, ...]
+    layout: Layout, rows: np.ndarray, spec: ImportSpec, size: tuple[int, ...], graph_classes: int
 ) -> None:
     """Raises a ValueError with the remedy, unless `rows` can be what `spec` says they are."""
+    _check_class_count(graph_classes, spec)
     if not np.isfinite(rows).all():
         raise ValueError("Its outputs are not finite. Check the scaling under `image` and `depth`.")
     if layout.stacked:
@@ -27,11 +28,11 @@ def check_outputs(
             f"state `scores: {right}` in --spec. Otherwise check `names` and the scaling."
         )
     if layout.after_box == "class":
-        check_class_count(round(rows[:, 5].max()) + 1, spec)
+        _check_class_count(round(rows[:, 5].max()) + 1, spec)
     return _check_boxes(layout, rows, spec, size)
 
 
-def check_class_count(count: int, spec: ImportSpec) -> None:
+def _check_class_count(count: int, spec: ImportSpec) -> None:
     if count > len(spec.names):
         raise ValueError(
             f"Its class numbers go up to {count - 1}, but `names` has only {len(spec.names)}. "

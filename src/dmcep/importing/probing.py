@@ -5,12 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dmcep.importing.checks import (
-    are_fractions,
-    are_probabilities,
-    check_class_count,
-    check_outputs,
-)
+from dmcep.importing.checks import are_fractions, are_probabilities, check_outputs
 from dmcep.importing.graph import ImportedGraph
 from dmcep.importing.layouts import Layout, Outputs, class_outputs, find_layouts, grid_strides
 from dmcep.importing.spec import ImportSpec, for_ultralytics_head
@@ -64,8 +59,7 @@ def choose_layout(
                 spec = replace(
                     spec, scores="probabilities" if are_probabilities(rows) else "logits"
                 )
-            check_class_count(indexed.get(layout.tables[-1].name) or 0, spec)
-            check_outputs(layout, rows, spec, size)
+            check_outputs(layout, rows, spec, size, indexed.get(layout.tables[-1].name) or 0)
             passed.append((layout, spec))
         except ValueError as error:
             problems.append(error)

@@ -57,11 +57,9 @@ class Source(Protocol):
 
     def listed(self) -> Iterator[SourceFrame]:
         """The frames that are there now, in the order in which they were taken."""
-        ...
 
     def __iter__(self) -> Iterator[SourceFrame | None]:
         """None, a few times a second, while no frame is ready."""
-        ...
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,7 @@ from dmcep.data.dataset import Dataset
 from dmcep.eval.evaluate import Evaluation
 from dmcep.eval.worse import NO_OBJECTS, Check, passed_if
 from dmcep.gate import verdicts
-from dmcep.gate.baseline import (
-    ANY_DEVICE,
-    Baseline,
-    Limits,
-    Record,
-    Reference,
-    Speed,
-    read_baseline,
-)
+from dmcep.gate.baseline import Baseline, Limits, Record, Reference, Speed, read_baseline
 from dmcep.gate.recorded import GraphRecord, graph_record
 from dmcep.gate.relative_speed import reference_like, relative_speed
 from dmcep.gate.verdicts import NEEDS_UPDATE, GateResult
@@ -72,7 +64,7 @@ class Gate:
 
     @property
     def device(self) -> str:
-        return device_of(self.backend) if self.settings.timed else ANY_DEVICE
+        return device_of(self.backend) if self.settings.timed else "any"
 
     def update(self) -> Record:
         """Write this device's and backend's record. The limits and the other records stay."""

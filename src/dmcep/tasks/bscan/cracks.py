@@ -21,11 +21,6 @@ class _Stroke(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
-    @property
-    def centre(self) -> np.ndarray:
-        """The first moments over the zeroth (equation 5)."""
-        return np.array([self.x.mean(), self.y.mean()])
-
 
 def crack_side(echoes: Echoes, box: np.ndarray) -> Side | None:
     """`box` holds the hole and its crack. None if their echoes cannot be told apart.
@@ -62,7 +57,8 @@ def crack_side(echoes: Echoes, box: np.ndarray) -> Side | None:
     if not cracks:
         return None
     crack, own = max(cracks, key=lambda pair: len(pair[0].x))
-    along, down = np.abs(crack.centre - own.centre)
+    # A stroke's mean is its first moments over the zeroth (equation 5).
+    along, down = np.abs(np.mean(crack, 1) - np.mean(own, 1))
     return "horizontal" if own is hole[2] else "upper" if along > down else "lower"
 
 

@@ -32,7 +32,8 @@ BEST, STATE, HISTORY = "best.safetensors", "resume.safetensors", "history.json"
 _RECIPE = "recipe or --epochs"
 _BATCHES = ("batch-first.jpg", "batch-last.jpg")
 _FILES = (BEST, STATE, HISTORY, "loss.svg", "accuracy.svg", *_BATCHES)
-_NEW_KEYS = ("stream_dropout",)
+_NEW_KEYS = {"stream_dropout": 0}
+"""The recipe's keys that 0.3.0 lacked, each with the value that changes nothing."""
 _PROBES, _PROBE_FRAMES = 3, 4
 Identity = dict[str, Any]
 """What a resumed run must share with the run that it goes on from."""
@@ -210,4 +211,4 @@ def _resume(trainer: Trainer, path: Path, identity: Identity) -> dict[str, Any]:
 
 def _without_unused_new_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
     """A recipe that uses none of them reads as in 0.3.0, so that its runs can be resumed."""
-    return {key: value for key, value in items if value or key not in _NEW_KEYS}
+    return {key: value for key, value in items if (key, value) not in _NEW_KEYS.items()}

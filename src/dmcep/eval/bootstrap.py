@@ -82,7 +82,7 @@ def _table(evaluation: Evaluation, classes: list[int], repeats: np.ndarray) -> n
     table = np.empty((4, len(classes), len(repeats)))
     for row, index in enumerate(classes):
         matches, threshold = evaluation.matches[index], evaluation.thresholds[index]
-        ap = np.array([matches.average_precision(each) for each in repeats])
+        ap = matches.average_precision(repeats)
         found, objects = repeats @ matches.found_per_frame(threshold), repeats @ matches.objects
         precision = found / (repeats @ matches.reported_per_frame(threshold)).clip(1)
         figures = ap.mean(1), ap[:, 0], precision, found / objects.clip(1)

@@ -35,23 +35,22 @@ class ClassMatches:
     """Like `hits`: whether it lies in a crowd region. None if no detection does."""
 
     def average_precision(self, repeats: np.ndarray) -> np.ndarray:
-        """COCO's 101-point AP at each IoU level, with frame `i` counted `repeats[i]` times."""
-        return self.precision_curves(repeats).mean(1)
+        """COCO's 101-point AP at each IoU level, with frame `i` counted `repeats[..., i]` times."""
+        return self.precision_curves(repeats).mean(-1)
 
     def precision_curves(self, repeats: np.ndarray) -> np.ndarray:
-        """IoU levels x 101 recalls."""
-        objects, weight = self.objects @ repeats, repeats[self.frames]
-        if not objects:
-            return np.full((IOU_LEVELS, len(_RECALL_POINTS)), np.nan)
+        """IoU levels x 101 recalls, for `repeats` or for each of its rows."""
         # False alarms after the last hit change nothing, and are most of the detections.
         end = np.flatnonzero(self.hits.any(0)).max(initial=-1) + 1
-        found = (self.hits[:, :end] * weight[:end]).cumsum(1)
-        precision = np.zeros((IOU_LEVELS, end + 1))
-        counted = weight[:end] if self.ignored is None else weight[:end] * ~self.ignored[:, :end]
-        precision[:, :end] = found / counted.cumsum(-1).clip(1)
-        envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-        points = np.array([np.searchsorted(row / objects, _RECALL_POINTS) for row in found])
-        return np.take_along_axis(envelope, points, 1)
+        objects, weight = (repeats @ self.objects)[..., None], repeats.take(self.frames[:end], -1)
+        counted, curves = weight.cumsum(-1), []
+        for level, hits in enumerate(self.hits[:, :end]):
+            if self.ignored is not None:
+                counted = (weight * ~self.ignored[level, :end]).cumsum(-1)
+            found = weight.compress(hits, -1).cumsum(-1)
+            curve = _sampled(found / counted.compress(hits, -1).clip(1), found / objects.clip(1))
+            curves.append(np.where(objects > 0, curve, np.nan))
+        return np.stack(curves, -2)
 
     def found_per_frame(self, threshold: float) -> np.ndarray:
         """Objects found at IoU 0.5 by detections that reach `threshold`."""
@@ -60,6 +59,16 @@ class ClassMatches:
 
     def reported_per_frame(self, threshold: float) -> np.ndarray:
         return np.bincount(self.frames[self.scores >= threshold], minlength=len(self.objects))
+
+
+def _sampled(precision: np.ndarray, recall: np.ndarray) -> np.ndarray:
+    """The best precision at or beyond each of the 101 recalls, along the last axis."""
+    precision = np.concatenate([precision, np.zeros((*recall.shape[:-1], 1))], -1)
+    envelope = np.maximum.accumulate(precision[..., ::-1], -1)[..., ::-1]
+    reached = np.searchsorted(_RECALL_POINTS, recall, "right")
+    # Each hit stands for the recalls that it is the first to reach, and the final 0 for the rest.
+    counts = np.diff(reached, prepend=0, append=len(_RECALL_POINTS))
+    return envelope.ravel().repeat(counts.ravel()).reshape(*recall.shape[:-1], -1)
 
 
 def match(

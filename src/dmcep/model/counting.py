@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import onnx
@@ -25,17 +26,19 @@ def count_work(model: Model) -> dict[str, Work]:
     """By layer name."""
     if isinstance(model, ImportedModel):
         return _graph_work(model.graph)
-    probed, size = copy.deepcopy(model).eval(), model.spec.input
+    probed, size = copy.deepcopy(model).eval() if model.training else model, model.spec.input
     names = {unit.conv: name for name, unit in probed.convs()}
     work = {}
 
     def count(conv: nn.Conv2d, inputs: tuple[Tensor], output: Tensor) -> None:
-        work[names[conv]] = _work(inputs[0].shape, conv.weight.shape, output.shape)
+        source, result = ((1, *each.shape[1:]) for each in (inputs[0], output))
+        work[names[conv]] = _work(source, conv.weight.shape, result)
 
-    for conv in names:
-        conv.register_forward_hook(count)
-    shapes = [(1, planes, size.height, size.width) for planes in (size.channels, 2)]
-    with torch.no_grad():
+    # A batch of no frames gives every other dimension, and nothing is computed.
+    shapes = [(0, planes, size.height, size.width) for planes in (size.channels, 2)]
+    with torch.no_grad(), ExitStack() as hooks:
+        for conv in names:
+            hooks.enter_context(conv.register_forward_hook(count))
         probed(*(torch.zeros(shape, device=model.device) for shape in shapes))
     return work
 

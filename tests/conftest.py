@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -13,14 +14,18 @@ from dmcep.compress.passes.channels import with_fewer_channels
 from dmcep.compress.passes.fusion_weights import with_constant_weights
 from dmcep.compress.passes.levels import without_deepest_level
 from dmcep.compress.passes.smcfa import BranchPruner, Cut
+from dmcep.core.machine import keep_freed_memory
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth.write import write_track_set
 from dmcep.export import exported
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
+from dmcep.perf import timing
+from dmcep.runtime.backends import onnxruntime, openvino
 from dmcep.train.recipe import Schedule
 from dmcep.workflows.demo import CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
+from tests.reuse import _reused_work, fresh_runtimes  # noqa: F401
 
 
 def pytest_configure():
@@ -30,6 +35,12 @@ def pytest_configure():
         own = cores[int(worker[2:]) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])] or cores
         os.sched_setaffinity(0, own)
         torch.set_num_threads(len(own))
+    keep_freed_memory()
+
+
+def pytest_collection_finish():
+    """Or every full garbage collection would walk through all of torch."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,6 +48,8 @@ def _own_cache_and_brief_timings(tmp_path_factory):
     """No test depends on a timing, so none need be steady."""
     os.environ["DMCEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     measure.TIMING_S = exported.CHOOSING_S = 0.005
+    timing._LEAST_ROUNDS = 1
+    onnxruntime.PROFILED_RUNS = openvino.PROFILED_RUNS = 2
 
 
 @pytest.fixture(scope="session")
@@ -69,6 +82,23 @@ def tiny_dataset(built_once):
     """For tests that run a whole search and look at no score."""
     counts = {"train": 4, "val": 4}
     return open_dataset(built_once("tiny", lambda out: write_track_set(out, counts, 405, 400)))
+
+
+@pytest.fixture(scope="session")
+def small_dataset(dataset, built_once):
+    """`dataset` with a third of its `val`."""
+
+    def build(out):
+        later = [f"{sample.image.stem}.*" for sample in dataset.samples("val")[8:]]
+        shutil.copytree(dataset.source.parent, out, ignore=shutil.ignore_patterns(*later))
+
+    return open_dataset(built_once("small", build))
+
+
+@pytest.fixture(scope="session")
+def tiny_file():
+    """A barely trained checkpoint for 64 pixels, for tests that look at no score."""
+    return Path(__file__).parent / "formats/2/checkpoint.safetensors"
 
 
 @pytest.fixture

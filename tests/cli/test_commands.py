@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,14 +29,14 @@ def test_synth_check_train_export_and_eval_in_a_row(cli, tmp_path):
     assert (figures["images"], len(figures["classes"])) == (1, 13)
 
 
-def test_detect_writes_what_the_api_finds(cli, int8_bundle, dataset, tmp_path):
+def test_detect_writes_what_the_api_finds(cli, lean_bundle, dataset, tmp_path):
     outputs = "--json", tmp_path / "found.json", "--draw", tmp_path / "drawn"
-    assert cli("detect", int8_bundle, dataset.source.parent / "images/test", *outputs)[0] == 0
+    assert cli("detect", lean_bundle, dataset.source.parent / "images/test", *outputs)[0] == 0
     frames, sample = (
         json.loads((tmp_path / "found.json").read_text())["frames"],
         dataset.samples("test")[2],
     )
-    found = Detector(int8_bundle)(*sample.read(with_depth=True))
+    found = Detector(lean_bundle)(*sample.read(with_depth=True))
     assert len(found)
     np.testing.assert_allclose(
         [each["box"] for each in frames[2]["detections"]], found.boxes, atol=0.01
@@ -44,12 +45,12 @@ def test_detect_writes_what_the_api_finds(cli, int8_bundle, dataset, tmp_path):
 
     script = Path(__file__).parents[2] / "runtime/embed.py"
     lines = subprocess.check_output(
-        [sys.executable, script, int8_bundle, sample.image, sample.depth]
+        [sys.executable, script, lean_bundle, sample.image, sample.depth]
     )
     assert len(lines.splitlines()) == len(found)
 
 
-def test_bench_gives_both_rates_beside_accuracy(cli, fp32_bundle, int8_bundle, dataset, tmp_path):
+def test_bench_gives_both_rates_beside_accuracy(cli, fp32_bundle, lean_bundle, dataset, tmp_path):
     options = (
         "--data",
         dataset.source,
@@ -60,16 +61,16 @@ def test_bench_gives_both_rates_beside_accuracy(cli, fp32_bundle, int8_bundle, d
         "--json",
         tmp_path / "b.json",
     )
-    assert cli("bench", fp32_bundle, int8_bundle, *options)[0] == 0
+    assert cli("bench", fp32_bundle, lean_bundle, *options)[0] == 0
     for model in json.loads((tmp_path / "b.json").read_text())["models"]:
         assert model["map50"] > 0.8
         assert model["network_fps"] == 1000 / model["stages"]["network"]["p50_ms"]
         assert model["end_to_end_fps"] == 1000 / model["stages"]["end_to_end"]["p50_ms"]
 
 
-def test_doctor_self_tests_a_bundle_and_gives_remedies(cli, int8_bundle, monkeypatch):
+def test_doctor_self_tests_a_bundle_and_gives_remedies(cli, lean_bundle, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
-    status, printed, _ = cli("doctor", int8_bundle)
+    status, printed, _ = cli("doctor", lean_bundle)
     lines = {line.split()[0]: line for line in printed.splitlines()}
     assert status == 0
     assert "self-test passed" in lines["onnxruntime"]
@@ -93,8 +94,9 @@ DAMAGE = {
 @pytest.mark.parametrize("command", ["check", "train", "compress", "export", "eval", "detect"])
 @pytest.mark.parametrize("name", DAMAGE)
 def test_a_bad_file_gets_one_line_and_no_output(
-    cli, int8_bundle, data_copy, tmp_path, name, command
+    cli, lean_bundle, small_dataset, tmp_path, name, command
 ):
+    data_copy = shutil.copytree(small_dataset.source.parent, tmp_path / "data")
     DAMAGE[name](data_copy / name)
     out, data = tmp_path / "out", ("--data", data_copy)
     status, _, error = cli(
@@ -104,8 +106,8 @@ def test_a_bad_file_gets_one_line_and_no_output(
             "train": (*data, "--out", out),
             "compress": (CHECKPOINT, *data, "--out", out),
             "export": (CHECKPOINT, *data, "--out", out),
-            "eval": (int8_bundle, *data, "--json", out),
-            "detect": (int8_bundle, data_copy / "images/val", "--draw", out),
+            "eval": (lean_bundle, *data, "--json", out),
+            "detect": (lean_bundle, data_copy / "images/val", "--draw", out),
         }[command],
     )
     if command == "detect" and name.startswith("labels"):
@@ -129,12 +131,12 @@ def test_a_bad_checkpoint_gets_one_line(cli, tmp_path, kind):
     assert not (tmp_path / "out").exists()
 
 
-def test_classes_in_another_order_are_an_error_not_a_low_score(cli, int8_bundle, data_copy):
+def test_classes_in_another_order_are_an_error_not_a_low_score(cli, lean_bundle, data_copy):
     description = data_copy / "data.yaml"
     description.write_text(
         description.read_text().replace("- fastener\n- washer_miss", "- washer_miss\n- fastener")
     )
-    status, _, error = cli("eval", int8_bundle, "--data", data_copy)
+    status, _, error = cli("eval", lean_bundle, "--data", data_copy)
     assert status == 2
     assert "lists the classes" in error
 

@@ -11,7 +11,7 @@ from dmcep.vision.preprocess import to_feed
 
 
 @pytest.fixture
-def scores(lean_bundle):
+def scores(lean_bundle, fresh_runtimes):
     pytest.importorskip("openvino")
     bundle = Bundle(lean_bundle)
     feed = to_feed(bundle.selftest_frames()[:1])

@@ -72,7 +72,7 @@ def test_boxes_are_in_the_inputs_pixels(detector, pairs, val_frames):
     assert (np.diff(found.scores) <= 0).all()
 
 
-def test_streams_and_threads_give_what_single_calls_do(detector, pairs):
+def test_streams_and_threads_give_what_single_calls_do(fresh_runtimes, detector, pairs):
     singly = [detector(*pair) for pair in pairs]
     with ThreadPoolExecutor(3) as pool:
         threaded = list(pool.map(lambda pair: detector(*pair), pairs))

@@ -13,12 +13,14 @@ from dmcep.service.recorder import Recorder
 from dmcep.service.systemd import notify_systemd
 
 _REGISTER_FIRST, _REGISTER_EVERY = 5, 100
+_FILES_AHEAD = 12
+"""Work for the time that a commit waits for the disk. A live frame would hold its pixels."""
 
 
 def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threading.Event) -> None:
     """Inspect until the source ends or `stop` is set. Frames are recorded in order of arrival."""
     workers, count, error, ended = min(core_count(), MOST_WORKERS), 0, None, False
-    ledger = recorder.ledger
+    ledger, ahead = recorder.ledger, 2 * workers + (0 if source.live else _FILES_AHEAD)
     last: tuple[Entry, SourceFrame] | None = None
     pending: deque[tuple[Entry, Future[Outcome]]] = deque()
 
@@ -48,7 +50,7 @@ def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threadin
                         pending.append((entry, job))
                         count += 1
                     last = entry, frame
-                while pending and (pending[0][1].done() or len(pending) > 2 * workers):
+                while pending and (pending[0][1].done() or len(pending) > ahead):
                     record_next()
                 recorder.tick(idle=frame is None and not pending)
                 if stop.is_set():

@@ -1,6 +1,7 @@
 """A folder with images/ and depth/: replayed, or followed while a camera's software fills it."""
 
 import math
+import mmap
 import os
 import re
 import time
@@ -8,7 +9,7 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ _SETTLE_S = 0.3
 _MOST_WAITING = 10_000
 _STAMPED_BYTES = 4096
 _CAMERA_CHECK_FILES, _SAMPLES = 16, 8
+_MADV_POPULATE_READ = 22
 Arrival = tuple[Stream, str]
 
 
@@ -174,7 +176,7 @@ class FolderSource:
             _text(first.stem if "image" in paths else _stem(first.name)),
             None if isinstance(slot.key, str) else slot.key,
             partial(self._load, paths),
-            partial(_stamps, paths),
+            partial(_stamps, paths) if self.follow else cache(partial(_stamps, paths)),
             lambda: self._read({"image": first})[0],
             _written_s(first),
             depth_name,
@@ -189,9 +191,9 @@ class FolderSource:
         give_up_at = time.monotonic() + 2 * self.settings.patience_s
         while True:
             try:
-                age_s = min(abs(time.time() - x.stat().st_mtime) for x in paths.values())
-                if not self.follow or time.monotonic() > give_up_at:
-                    age_s = math.inf
+                age_s = math.inf
+                if self.follow and time.monotonic() <= give_up_at:
+                    age_s = min(abs(time.time() - x.stat().st_mtime) for x in paths.values())
                 if age_s > _SETTLE_S:
                     return self._decode_pair(paths)
             except FileNotFoundError as error:
@@ -216,10 +218,24 @@ class FolderSource:
         if not self.settings.raw_size:
             raise DmcepError(f"{path} states no size. Set `source.raw_size` in the --config file.")
         width, height = self.settings.raw_size
-        content, kind = np.fromfile(path, np.uint8), np.dtype(_RAW_TYPES[stream])
+        # A camera's software may write a file again, which would pull a mapping from under us.
+        content = np.fromfile(path, np.uint8) if self.follow else _mapped(path)
+        kind = np.dtype(_RAW_TYPES[stream])
         if content.size != width * height * kind.itemsize:
             raise DmcepError(f"{path} is not {width}x{height} {kind.name}. Check `raw_size`.")
         return content.view(kind).reshape(height, width)
+
+
+def _mapped(path: Path) -> np.ndarray:
+    """The file's bytes where they lie in the page cache. Copying them costs as much as resizing."""
+    with path.open("rb", 0) as file:
+        try:
+            content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            # It reads the file now, so that a bad disk is an error here and not a SIGBUS later.
+            content.madvise(_MADV_POPULATE_READ)
+        except (OSError, ValueError):  # Reading names the cause, and works before Linux 5.14.
+            return np.fromfile(file, np.uint8)
+    return np.frombuffer(content, np.uint8)
 
 
 def _is_frame(name: str) -> bool:
@@ -260,9 +276,8 @@ def _stamps(paths: dict[Stream, Path]) -> Stamps:
 def file_stamp(path: Path) -> str:
     """From the file's middle, so that it survives copying and costs next to nothing."""
     try:
-        with path.open("rb") as file:
+        with path.open("rb", 0) as file:
             size = file.seek(0, os.SEEK_END)
-            file.seek(size // 2)
-            return f"{size}-{zlib.crc32(file.read(_STAMPED_BYTES)):08x}"
+            return f"{size}-{zlib.crc32(os.pread(file.fileno(), _STAMPED_BYTES, size // 2)):08x}"
     except OSError:
         return ""

@@ -89,8 +89,12 @@ def _shrunk(pixels: np.ndarray, factor: int) -> np.ndarray:
 
 
 def _slopes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """To the right and downward, and 0 beside a hole."""
-    across, down = (cv2.Sobel(values, -1, x, 1 - x, ksize=1) for x in (1, 0))
+    """To the right and downward, and 0 beside a hole. Sobel's filter takes longer to set up."""
+    across, down = np.zeros((2, *values.shape), np.float32)
+    flat = values.ravel()
+    np.subtract(flat[2:], flat[:-2], across.ravel()[1:-1])
+    across[:, 0] = across[:, -1] = 0
+    np.subtract(values[2:], values[:-2], down[1:-1])
     return cv2.patchNaNs(across), cv2.patchNaNs(down)
 
 
@@ -119,7 +123,7 @@ def _straightness(across: np.ndarray, down: np.ndarray) -> dict[str, float]:
 def _relief(depth: np.ndarray) -> dict[str, float]:
     step = max(max(depth.shape) // 64, 1)
     sample = np.sort(depth[::step, ::step], None)  # Holes come last.
-    count = int(sample.searchsorted(np.nan))
+    count = int(sample.searchsorted(np.float32(np.nan)))
     ranks = [0, count // 200, count // 2, count - 1 - count // 200, count - 1]
     least, low, bed, high, most = sample[ranks].tolist() if count else [0.0] * 5
     return {

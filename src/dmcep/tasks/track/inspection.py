@@ -1,10 +1,9 @@
 """Holds one frame, and each fastener that is due in it, against what is normal for the model."""
 
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+from isal.isal_zlib import crc32
 
 from dmcep.tasks.base import InspectionContext
 from dmcep.tasks.track.fasteners import Box, Pattern, Place, as_seen, due_places, zoom
@@ -64,12 +63,9 @@ def pattern_in_use(normal: Normal | None, sound: Sequence[str]) -> Pattern | Non
 
 def signatures(frame: Frame) -> tuple[int, int | None]:
     """No two exposures are alike to the bit, even from a car that stands still."""
-    image = zlib.crc32(frame.image.tobytes())
-    if frame.depth is None:
-        return image, None
-    # The sums of its rows and columns tell as much as its floats do, in a quarter of the time.
-    bits = frame.depth.astype(np.float32, copy=False).view(np.uint32)
-    return image, zlib.crc32(b"".join(bits.sum(axis, np.uint32).tobytes() for axis in (0, 1)))
+    return crc32(frame.image.tobytes()), None if frame.depth is None else crc32(
+        frame.depth.tobytes()
+    )
 
 
 def _recognised(pattern: Pattern, place: Place, measured: Survey) -> list[str]:

@@ -38,6 +38,7 @@ def train(
     teacher: StrPath | None = None,
     epochs: int | None = None,
     imgsz: int | None = None,
+    tile: int | None = None,
     batch: int | None = None,
     minutes: float | None = None,
     resume: bool = False,
@@ -53,6 +54,7 @@ def train(
         teacher: A model that labels the frames that have no label file.
         epochs: Overrides the recipe's `schedule.epochs`.
         imgsz: Overrides the recipe's `size`: the input's long side, in pixels.
+        tile: Overrides the recipe's `tile`: the side of a tile, in the camera's pixels.
         batch: Overrides the recipe's `schedule.batch`.
         minutes: A time limit. The schedule is shortened so that it completes within it.
         resume: Continue the run in `out` from its last finished epoch.
@@ -68,7 +70,7 @@ def train(
     if minutes is not None and not 0 < minutes < float("inf"):
         raise DmcepError(f"The time limit is {minutes} minutes. Give a number above 0.")
     dataset = _dataset(data)
-    overrides = _given(size=imgsz, schedule=_given(epochs=epochs, batch=batch))
+    overrides = _given(size=imgsz, tile=tile, schedule=_given(epochs=epochs, batch=batch))
     settings = _settings("train", default_recipe(dataset.task), recipe, overrides)
     init_distributed(pick_device(device))
     opened = Detector(teacher, throughput=True) if teacher else None

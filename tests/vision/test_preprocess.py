@@ -1,16 +1,20 @@
+import tracemalloc
+
 import cv2
 import numpy as np
 import pytest
 
 from dmcep.core.errors import DmcepError
 from dmcep.tasks import task_of
-from dmcep.vision.depth import resize_depth
+from dmcep.vision.depth import resize_depth, stored_depth
+from dmcep.vision.pixels import halvings, shrunk
 from dmcep.vision.preprocess import to_feed
-from dmcep.vision.spec import DepthSpec, InputSpec
+from dmcep.vision.spec import DepthSpec, InputSpec, Sensor
 
 SPEC = InputSpec(64, 64, 1, DepthSpec("uint16", 1000.0))
 GRAY = np.random.default_rng(0).integers(0, 256, (128, 128), np.uint8)
 BED = np.full((128, 128), 40000, np.uint16)
+SENSOR = Sensor(depth_holes=(0, 65535))
 
 
 @pytest.mark.parametrize("side", [64, 100, 128, 333, 2048])
@@ -71,3 +75,50 @@ def test_gray_saved_as_colour_gives_the_same_frame(code):
 def test_unusable_arrays_are_refused(image, depth, message):
     with pytest.raises(DmcepError, match=message):
         task_of(SPEC).prepare(image, depth)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        ((2048, 2048), (320, 320)),
+        ((1080, 1920), (320, 192)),
+        ((800, 400, 3), (160, 320)),
+        ((999, 701), (96, 128)),
+    ],
+)
+def test_shrinking_gives_the_mean_of_each_area(shape, size):
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    plain = pixels
+    for _ in range(halvings(shape, size)):
+        plain = cv2.resize(plain, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    exact = cv2.resize(plain.astype(float), size, interpolation=cv2.INTER_AREA)
+    assert np.abs(shrunk(pixels, size) - exact).max() < 0.501
+
+
+@pytest.mark.parametrize("side", [100, 256, 1024, 2048])
+@pytest.mark.parametrize("hole", [0, 65535])
+def test_resized_depth_is_the_mean_of_the_readings(side, hole):
+    rng = np.random.default_rng(side)
+    depth = rng.integers(17000, 19000, (side, side), np.uint16)
+    valid = rng.random(depth.shape) > np.linspace(0, 0.8, side)
+    small = resize_depth(stored_depth(np.where(valid, depth, hole), SENSOR), (80, 80))
+    sums, shares = (x.astype(float) for x in (depth * valid, valid))
+    for size in [side >> x + 1 for x in range(halvings(depth.shape, (80, 80)))] + [80]:
+        sums, shares = (
+            cv2.resize(x, (size, size), interpolation=cv2.INTER_AREA) for x in (sums, shares)
+        )
+    assert np.isnan(small[shares < 0.499]).all()
+    np.testing.assert_allclose(
+        small[shares > 0.501], sums[shares > 0.501] / shares[shares > 0.501], atol=2
+    )
+
+
+def test_a_large_pair_is_prepared_without_a_copy_of_it():
+    image, depth = (cv2.resize(x, (4096, 4096)) for x in (GRAY, BED))
+    depth[::7, ::7] = 65535
+    task = task_of(SPEC.with_sensor(SENSOR))
+    tracemalloc.start()
+    task.prepare(image, depth)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < image.nbytes / 2

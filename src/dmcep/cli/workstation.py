@@ -43,6 +43,9 @@ def train(
     imgsz: Annotated[
         int | None, Option(help="The input's long side, in pixels. [default: the recipe's, or 320]")
     ] = None,
+    tile: Annotated[
+        int | None, Option(help="Cut frames into tiles of this side, for small defects. In pixels.")
+    ] = None,
     batch: Annotated[
         int | None, Option(min=1, help="Samples per step. [default: the recipe's, or 16]")
     ] = None,
@@ -65,6 +68,7 @@ def train(
         teacher=teacher,
         epochs=epochs,
         imgsz=imgsz,
+        tile=tile,
         batch=batch,
         minutes=minutes,
         resume=resume,

@@ -19,6 +19,7 @@ from dmcep.data.sample import Sample, partner_folder, readable_pairs
 from dmcep.data.splitting import seeded_split
 from dmcep.tasks import task_of, task_of_data
 from dmcep.tasks.base import Task
+from dmcep.tasks.tiles import Tiled
 from dmcep.vision.boxes import Labels
 from dmcep.vision.instrument import Instrument
 from dmcep.vision.preprocess import Frame
@@ -103,11 +104,23 @@ class Dataset:
             return labels
         return self.task.labels_of(sample.rail, labels, sample.read(False)[0].shape[1])
 
-    def load(self, sample: Sample, spec: InputSpec) -> tuple[Frame, Labels]:
-        """The frame at the network's size, and its labels in those pixels."""
+    def load(self, sample: Sample, spec: InputSpec) -> tuple[Frame | Tiled, Labels]:
+        """The frame at the network's size or its tiles, and its labels in those pixels."""
         labels = self.labels(sample)
-        frame = sample.frame(self.reading(spec))
+        frame = sample.cut(self.reading(spec))
         return frame, labels.mapped(frame.from_fractions)
+
+    def frames(self, sample: Sample, spec: InputSpec) -> list[tuple[Sample, Frame, Labels]]:
+        """As `load`, with each tile a sample of its own."""
+        cut, labels = self.load(sample, spec)
+        if not isinstance(cut, Tiled):
+            return [(sample, cut, labels)]
+        labels, tiles = labels.mapped(cut.to_fractions), []
+        for tile in cut.grid:
+            frame = cut.prepare(tile)
+            own = cut.grid.labels_of(tile, labels).mapped(frame.from_fractions)
+            tiles.append((replace(sample, tile=(cut.grid, tile)), frame, own))
+        return tiles
 
     def for_classes(self, names: tuple[str, ...]) -> "Dataset":
         """The set as a model with these classes sees it. All but YOLO name each box's class."""

@@ -1,5 +1,6 @@
 """A split decoded once, at the network's size."""
 
+import itertools
 import os
 import tempfile
 import weakref
@@ -10,23 +11,30 @@ import numpy as np
 from dmcep.core.log import progress
 from dmcep.core.parallel import ordered_map
 from dmcep.data.dataset import Dataset
+from dmcep.data.sample import Sample
 from dmcep.vision.boxes import Labels
 from dmcep.vision.preprocess import Frame
 from dmcep.vision.spec import InputSpec
 
 
 class FrameSet:
-    """Labelled frames, kept in a temporary file so that memory does not grow with the set."""
+    """Labelled frames, kept in a temporary file so that memory does not grow with the set.
+
+    Where the model takes a picture in tiles, each tile is a frame.
+    """
 
     def __init__(self, dataset: Dataset, split: str, spec: InputSpec) -> None:
-        self.samples = samples = dataset.samples(split)
+        samples = dataset.samples(split)
+        self.samples: list[Sample] = []
         self.spec, self.class_count = spec, len(dataset.names)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.labels: list[Labels] = []
         self._windows = []
-        loaded = ordered_map(lambda sample: dataset.load(sample, spec), samples)
-        for frame, labels in progress(loaded, f"Reading {split}", len(samples)):
+        loaded = ordered_map(lambda sample: dataset.frames(sample, spec), samples)
+        loaded = progress(loaded, f"Reading {split}", len(samples))
+        for sample, frame, labels in itertools.chain.from_iterable(loaded):
+            self.samples.append(sample)
             self._file.write(b"" if frame.depth is None else frame.depth.tobytes())
             self._file.write(frame.image.transpose(2, 0, 1).tobytes())
             self._windows.append(frame.window)
@@ -55,10 +63,14 @@ class FrameSet:
 
 
 def balanced_frames(dataset: Dataset, split: str, spec: InputSpec, count: int) -> list[Frame]:
-    """As `FrameSet.balanced`, with only those frames decoded."""
+    """As `FrameSet.balanced`, with only those frames decoded. A tiled picture gives one tile."""
     samples = dataset.samples(split)
     chosen = _balanced([dataset.labels(each) for each in samples], len(dataset.names), count)
-    return list(ordered_map(lambda index: dataset.load(samples[index], spec)[0], chosen))
+
+    def fullest(index: int) -> Frame:
+        return max(dataset.frames(samples[index], spec), key=lambda each: len(each[2].classes))[1]
+
+    return list(ordered_map(fullest, chosen))
 
 
 def _balanced(labels: Sequence[Labels], class_count: int, count: int) -> list[int]:

@@ -9,10 +9,12 @@ from dmcep.core.errors import DmcepError, StreamError
 from dmcep.data.labels import read_labels
 from dmcep.data.named_boxes import NamedBoxes
 from dmcep.tasks import task_of
+from dmcep.tasks.tiles import Tiled
 from dmcep.vision.boxes import Labels
 from dmcep.vision.images import has_depth_page, names_in, read_pair, read_pixels, unmarked
 from dmcep.vision.preprocess import Frame, Pair
 from dmcep.vision.spec import InputSpec
+from dmcep.vision.tiling import Grid, Tile, cropped
 
 
 @dataclass(frozen=True)
@@ -26,21 +28,33 @@ class Sample:
     """How many numbers follow the box in a YOLO row."""
     rail: str | None = None
     """One of the task's `rails`, if a picture is several samples."""
+    tile: tuple[Grid, Tile] | None = None
+    """Set if this sample is one tile of its picture."""
 
     def labels(self, names: Sequence[str]) -> Labels:
         """In fractions of the frame."""
-        return read_labels(self.label, names, self.image, self.keypoint_values)
+        labels = read_labels(self.label, names, self.image, self.keypoint_values)
+        return self.tile[0].labels_of(self.tile[1], labels) if self.tile else labels
 
     def read(self, with_depth: bool) -> Pair:
+        pair = self._read_files(with_depth)
+        return cropped(*pair, self.tile[1]) if self.tile else pair
+
+    def frame(self, spec: InputSpec) -> Frame:
+        """The picture, or if that is cut into tiles its first."""
+        cut = self.cut(spec)
+        return cut.first() if isinstance(cut, Tiled) else cut
+
+    def cut(self, spec: InputSpec) -> Frame | Tiled:
+        with self.naming_files():
+            return task_of(spec).only(self.rail).cut(*self.read(spec.depth is not None))
+
+    def _read_files(self, with_depth: bool) -> Pair:
         if not with_depth:
             return read_pixels(self.image), None
         if self.depth is None and not has_depth_page(self.image):
             raise DmcepError(f"{self.image} has no depth partner. {self._depth_remedy()}")
         return read_pair(self.image, self.depth or self.image)
-
-    def frame(self, spec: InputSpec) -> Frame:
-        with self.naming_files():
-            return task_of(spec).only(self.rail).prepare(*self.read(spec.depth is not None))
 
     @contextmanager
     def naming_files(self) -> Iterator[None]:

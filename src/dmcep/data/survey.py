@@ -14,21 +14,38 @@ _SURVEYED = 64
 _RANGE_PERCENTILE = 99
 
 
-def survey(dataset: Dataset, long_side: int, with_depth: bool) -> InputSpec:
+def survey(
+    dataset: Dataset, long_side: int, with_depth: bool, tile_px: int | None = None
+) -> InputSpec:
     """The input that keeps the frames' aspect, their colour if they have any, and their relief."""
     if known := dataset.task.known_input(long_side):
+        if tile_px:
+            raise DmcepError(
+                f"{dataset.source} has B-scans, whose profile sets their tiles. Leave out `tile`."
+            )
         return known
-    return camera_spec(surveyed(dataset.samples("train")), dataset.sensor, long_side, with_depth)
+    samples = surveyed(dataset.samples("train"))
+    return camera_spec(samples, dataset.sensor, long_side, with_depth, tile_px)
 
 
 def camera_spec(
-    samples: list[Sample], sensor: Sensor, long_side: int, with_depth: bool
+    samples: list[Sample],
+    sensor: Sensor,
+    long_side: int,
+    with_depth: bool,
+    tile_px: int | None = None,
 ) -> InputSpec:
     looks = ordered_map(lambda sample: _shape_and_colour(sample, sensor), samples)
     shapes, colours = zip(*looks, strict=True)
-    height, width = input_size(np.median(shapes, 0).tolist(), long_side)
+    rows, columns = np.median(shapes, 0).clip(max=tile_px or np.inf).tolist()
+    height, width = input_size((rows, columns), long_side)
     depth = depth_spec(samples, (width, height), sensor) if with_depth else None
-    return InputSpec(height, width, 3 if any(colours) else 1, depth, sensor=sensor)
+    return InputSpec(
+        *(height, width, 3 if any(colours) else 1, depth),
+        sensor=sensor,
+        aspect=round(columns / rows, 6),
+        tile=(round(columns), round(rows)) if tile_px else None,
+    )
 
 
 def surveyed(samples: list[Sample]) -> list[Sample]:

@@ -10,6 +10,7 @@ import numpy as np
 from dmcep.core.errors import DmcepError
 from dmcep.eval.matching import ClassMatches, match
 from dmcep.runtime.pipeline import Pipeline
+from dmcep.tasks.tiles import Tiled, detect_each
 from dmcep.vision.boxes import Labels
 from dmcep.vision.detections import Detections
 from dmcep.vision.preprocess import Frame
@@ -67,16 +68,16 @@ class Evaluation:
         return _crowd_regions(self.labels)
 
 
-def evaluate(detector: Pipeline, frames: Iterable[tuple[Frame, Labels]]) -> Evaluation:
+def evaluate(detector: Pipeline, frames: Iterable[tuple[Frame | Tiled, Labels]]) -> Evaluation:
     """Score `detector` on prepared frames, whose labels are in the network's pixels."""
     return scored(detector, list(answers(detector, frames)))
 
 
 def answers(
-    detector: Pipeline, frames: Iterable[tuple[Frame, Labels]]
+    detector: Pipeline, frames: Iterable[tuple[Frame | Tiled, Labels]]
 ) -> Iterator[tuple[Detections, Labels]]:
-    def answer(batch: list[tuple[Frame, Labels]]) -> list[tuple[Detections, Labels]]:
-        found = detector.detect_prepared([frame for frame, _ in batch], SCORE_FLOOR)
+    def answer(batch: list[tuple[Frame | Tiled, Labels]]) -> list[tuple[Detections, Labels]]:
+        found = detect_each(detector, [frame for frame, _ in batch], SCORE_FLOOR)
         return [_in_thousandths(each, *sample) for each, sample in zip(found, batch, strict=True)]
 
     return detector.in_lanes(answer, frames)
@@ -103,7 +104,9 @@ def _crowd_regions(labels: list[Labels]) -> int:
     return sum(len(truth.crowd.classes) for truth in labels if truth.crowd)
 
 
-def _in_thousandths(found: Detections, frame: Frame, truth: Labels) -> tuple[Detections, Labels]:
+def _in_thousandths(
+    found: Detections, frame: Frame | Tiled, truth: Labels
+) -> tuple[Detections, Labels]:
     """Of the frame, so that models of any input size and border compare."""
     truth = truth.mapped(lambda boxes: 1000 * frame.to_fractions(boxes))
     return replace(found, boxes=1000 * frame.to_fractions(found.boxes)), truth

@@ -50,7 +50,8 @@ def _from_frames(val: FrameSet, names: Sequence[str]) -> Normal | None:
     if (bounds := learn_bounds(map(val.frame, chosen))) is None:
         return None
     labels = [Labels(frame.to_fractions(x.boxes), x.classes) for frame, x in val.pick(chosen)]
-    if pattern := fit_pattern(names, labels):
+    # Tiles lie all over the frame, so fasteners have no lanes in them.
+    if pattern := None if val.spec.tile else fit_pattern(names, labels):
         pattern = _with_limits(pattern, bounds, names, map(val.frame, chosen), labels)
     return Normal(len(chosen), bounds, pattern)
 

@@ -7,6 +7,7 @@ from typing import Any
 from dmcep.core.parallel import batched
 from dmcep.data.sample import Sample
 from dmcep.runtime.pipeline import Pipeline
+from dmcep.tasks.tiles import Tiled
 from dmcep.vision.preprocess import Feed, Pair, to_feed
 
 TIMED_FRAMES = 8
@@ -20,7 +21,9 @@ def stage_jobs(detector: Pipeline, samples: Sequence[Sample]) -> dict[str, Job]:
         return sample.read(detector.spec.depth is not None)
 
     def preprocess(pair: Pair) -> Feed:
-        return to_feed([detector.task.only(samples[0].rail).prepare(*pair)])
+        """Of a tiled picture, one tile."""
+        cut = detector.task.only(samples[0].rail).cut(*pair)
+        return to_feed([cut.first() if isinstance(cut, Tiled) else cut])
 
     pairs = [decode(sample) for sample in samples]
     feeds = [preprocess(pair) for pair in pairs]

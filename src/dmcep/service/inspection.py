@@ -77,7 +77,7 @@ class Inspector:
         )
 
     def _sightings(self, key: str, result: Inspection) -> Iterator[Sighting]:
-        found, digits = result.found, max(len(str(result.size_px[0])), 4)
+        found, digits = result.found, max(len(str(max(result.size_px))), 4)
         for index, (box, score) in enumerate(zip(found.boxes, found.scores.tolist(), strict=True)):
             name, stem = self.detector.names[found.classes[index]], None
             fractions = tuple((box / (result.size_px * 2)).round(digits).tolist())

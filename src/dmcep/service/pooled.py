@@ -47,9 +47,14 @@ def pool_frames(db: sqlite3.Connection, track: Track, models: dict[int, Model]) 
     offset_px = None
     for shift in reversed(dict.fromkeys(reversed(shifts.values()))):
         alike = [i for i in order if shifts.get(frames[i]["session"]) == shift]
-        offset_px, spoilt = _register([frames[i] for i in alike])
+        offset_px, spoilt = _register([frames[i] for i in alike], [records[i] for i in alike])
         causes |= {alike[i]: OUT_OF_REGISTER for i in spoilt}
     return Pooled(causes, offset_px, records)
+
+
+def tile_width_px(frame: sqlite3.Row, record: dict[str, Any]) -> float:
+    """The width of what the network saw at once."""
+    return float((frame["width_px"] or 0) * record.get("tile", (1, 1))[0])
 
 
 def running_median(values: np.ndarray, count: int) -> np.ndarray:
@@ -89,7 +94,9 @@ def _disagreeing(
     return [rows[i] for i in np.flatnonzero(running_median(above, _AGREEMENTS_POOLED) < 0)]
 
 
-def _register(frames: Sequence[sqlite3.Row]) -> tuple[list[float] | None, list[int]]:
+def _register(
+    frames: Sequence[sqlite3.Row], records: Sequence[dict[str, Any]]
+) -> tuple[list[float] | None, list[int]]:
     """The latest offset, and the frames around which it was too large to trust them."""
     measured = [i for i, row in enumerate(frames) if row["offset_x"] is not None]
     if len(measured) < _LEAST_POOLED:
@@ -103,6 +110,6 @@ def _register(frames: Sequence[sqlite3.Row]) -> tuple[list[float] | None, list[i
         i
         for i, row in enumerate(frames)
         if (row["fate"] == "inspected" or row["detail"] == DISAGREE)
-        and sizes[i] > _SPOILING_OFFSET * row["width_px"]
+        and sizes[i] > _SPOILING_OFFSET * tile_width_px(row, records[i])
     ]
     return pooled[-1].round(1).tolist(), spoilt

@@ -44,7 +44,10 @@ def summarize(
         frames, pooled = track.frames, pool_frames(db, track, models)
         causes = [pooled.causes.get(index) or _cause(row) for index, row in enumerate(frames)]
         by_session = {session: model.pattern for session, model in models.items()}
-        patterns = [by_session.get(row["session"]) for row in frames]
+        patterns = [
+            (pattern := by_session.get(row["session"])) and pattern.in_strip(record.get("tile"))
+            for row, record in zip(frames, pooled.records, strict=True)
+        ]
         aligned = align(track, pooled.records, patterns)
         rows = {row["id"]: index for index, row in enumerate(frames) if row["fate"] == "inspected"}
         blind = [

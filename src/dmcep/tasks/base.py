@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from dmcep.vision.boxes import Labels
+from dmcep.vision.depth import Depth
 from dmcep.vision.detections import NMS_IOU, Detections
 from dmcep.vision.instrument import Instrument
 from dmcep.vision.preprocess import Frame, Pair
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from dmcep.data.augment import Augmentation
     from dmcep.data.frames import FrameSet
     from dmcep.runtime.pipeline import Pipeline
+    from dmcep.tasks.tiles import Tiled
     from dmcep.tasks.track.fasteners import Box
     from dmcep.tasks.track.normal import Normal
     from dmcep.vision.sensor import SensorSurvey
@@ -107,12 +109,16 @@ class Task(ABC):
         """The one preprocessing, for training, calibration, evaluation and the car."""
         return self.fit(*self.decode(image, depth))
 
+    def cut(self, image: np.ndarray, depth: np.ndarray | None) -> Frame | Tiled:
+        """As `prepare`, but in tiles if this model does not take such a picture whole."""
+        return self.prepare(image, depth)
+
     @abstractmethod
     def decode(self, image: np.ndarray, depth: np.ndarray | None) -> Pair:
         """The first half of `prepare`: the pair at its own size, fit to be shown."""
 
     @abstractmethod
-    def fit(self, image: np.ndarray, depth: np.ndarray | None) -> Frame:
+    def fit(self, image: np.ndarray, depth: Depth | None) -> Frame:
         """The second half: a decoded pair at the network's size."""
 
     def picture(self, pixels: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmcep.tasks.track.task import TrackTask
+from dmcep.vision.depth import Depth
 from dmcep.vision.instrument import Instrument
 from dmcep.vision.letterbox import padded, resized, scaled_depth, window_of
 from dmcep.vision.pixels import with_channels
@@ -19,14 +20,15 @@ class ImportedTask(TrackTask):
     def with_instrument(self, instrument: Instrument | None) -> InputSpec:
         return self.spec  # It takes any picture as it is, so it needs no profile.
 
-    def fit(self, image: np.ndarray, depth: np.ndarray | None) -> Frame:
+    def fit(self, image: np.ndarray, depth: Depth | None) -> Frame:
         config, size = self.config, (self.spec.width, self.spec.height)
         window = window_of(image.shape, size, config.resize)
         pixels = with_channels(resized(image, window, config.interpolation), self.spec.channels)
+        scaled = None
         if depth is not None and config.depth:
-            depth = scaled_depth(depth, window, config.depth)
-            depth = padded(depth, window, size, config.depth.pad)
-        return Frame(padded(pixels, window, size, config.pad), depth, window)
+            scaled = scaled_depth(depth[:], window, config.depth)
+            scaled = padded(scaled, window, size, config.depth.pad)
+        return Frame(padded(pixels, window, size, config.pad), scaled, window)
 
     @property
     def nms(self) -> tuple[None, float]:

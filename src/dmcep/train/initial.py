@@ -20,22 +20,21 @@ from dmcep.train.recipe import Recipe
 def initial_model(dataset: Dataset, recipe: Recipe, init: Path | None) -> Dmcep:
     torch.manual_seed(recipe.schedule.seed)
     if init:
-        return adapted(load_checkpoint(init), dataset, recipe.size)
+        return adapted(load_checkpoint(init), dataset, recipe.size, recipe.tile)
     shape = recipe.model
     if len(shape.streams) == 2 and not dataset.has_depth:
         shape = replace(shape, streams=("image",))
-    return Dmcep(
-        ModelSpec(dataset.names, survey(dataset, recipe.size, "depth" in shape.streams), shape)
-    )
+    frames = survey(dataset, recipe.size, "depth" in shape.streams, recipe.tile)
+    return Dmcep(ModelSpec(dataset.names, frames, shape))
 
 
 @torch.no_grad()
-def adapted(model: Dmcep, dataset: Dataset, size: int) -> Dmcep:
+def adapted(model: Dmcep, dataset: Dataset, size: int, tile_px: int | None = None) -> Dmcep:
     """Fit `model` to a data set's input and classes. A class that it knows keeps its weights."""
     old = model.spec
     task_of(old.input).check_retraining(dataset.instrument, dataset.source)
     with_depth = "depth" in old.architecture.streams and dataset.has_depth
-    spec = replace(old, names=dataset.names, input=survey(dataset, size, with_depth))
+    spec = replace(old, names=dataset.names, input=survey(dataset, size, with_depth, tile_px))
     if "image" in model.backbones and spec.input.channels != old.input.channels:
         first = cast(Conv, model.get_submodule("backbones.image.stem.0")).conv
         gray = first.weight.sum(1, keepdim=True) / spec.input.channels

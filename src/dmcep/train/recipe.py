@@ -55,12 +55,16 @@ class Recipe:
     model: Architecture = Architecture(width=0.25)
     size: int = 320
     """The long side of the network's input. The short side follows the frames' aspect."""
+    tile: int | None = None
+    """The side of a tile in the camera's pixels, if defects are too small to survive resizing."""
     schedule: Schedule = Schedule()
     validate_every: int = 2
 
     def __post_init__(self) -> None:
         check_range(self, 2 * STRIDES[-1], 4096, "size")
         check_range(self, 1, math.inf, "validate_every")
+        if self.tile is not None:
+            check_range(self, STRIDES[-1], math.inf, "tile")
 
 
 def default_recipe(task: Task | type[Task]) -> Recipe:

@@ -11,6 +11,7 @@ from dmcep.data.dataset import Dataset
 from dmcep.data.labels import NamedBoxes
 from dmcep.data.sample import Sample
 from dmcep.runtime.pipeline import Pipeline
+from dmcep.tasks.tiles import detect_each
 from dmcep.vision.boxes import pairwise_iou
 
 _MIN_SCORE = 0.3
@@ -39,7 +40,7 @@ def taught_samples(dataset: Dataset, teacher: Pipeline) -> list[Sample]:
         if sample.label is not None:
             return sample
         frame = dataset.load(sample, teacher.spec)[0]
-        (found,) = teacher.detect_prepared([frame])
+        (found,) = detect_each(teacher, [frame])
         # Of several classes for one object, only the highest-confidence one becomes a label.
         beaten = np.triu(pairwise_iou(found.boxes, found.boxes) > _SAME_OBJECT_IOU, 1).any(0)
         sized = (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)

@@ -35,7 +35,12 @@ class Labels:
         return self.mapped(move)
 
     def within(
-        self, x1: float, y1: float, x2: float, y2: float, least_visible: float = MIN_VISIBLE
+        self,
+        x1: float,
+        y1: float,
+        x2: float,
+        y2: float,
+        least_visible: float | np.ndarray = MIN_VISIBLE,
     ) -> "Labels":
         """Clipped to a window, without the objects that lie mostly outside it."""
         clipped = np.clip(self.boxes, [x1, y1, x1, y1], [x2, y2, x2, y2]).astype(np.float32)

@@ -1,12 +1,15 @@
 """Depth maps: resized so that holes do not bleed, levelled, and checked for their unit."""
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import cv2
 import numpy as np
 
 from dmcep.core.errors import StreamError
-from dmcep.vision.holes import HOLE_CODES, DepthSample, grid
-from dmcep.vision.pixels import MOST_HALVINGS, by_area, halved
+from dmcep.vision.area import area_sums, has_short_period
+from dmcep.vision.holes import HOLE_CODES, DepthSample, grid, grid_of
+from dmcep.vision.pixels import bands, by_area, halve, halvings
 from dmcep.vision.spec import DepthSpec, Sensor, UsualDepth
 
 DEPTH_LIMIT = 2.0
@@ -21,6 +24,35 @@ _FIGURES_SIDE, _SCANNED_ROWS = 48, 512
 class DepthFigures(NamedTuple):
     level: float
     spread: float
+
+
+@dataclass(frozen=True)
+class StoredDepth:
+    """A sensor's values, not copied. Indexing decodes only the part that is asked for."""
+
+    values: np.ndarray
+    holes: frozenset[np.generic]
+    """The codes for "no reading", in the values' type."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def __getitem__(self, part: slice | tuple[slice, slice]) -> np.ndarray:
+        """As uint16 or floats, in which 0 and NaN are holes."""
+        values = stored = self.values[part]
+        if 0 not in self.holes:
+            values = np.where(stored == 0, _ZERO_READING, stored.astype(np.float32))
+        elif stored.dtype != np.uint16 and stored.dtype.kind != "f":
+            values = stored.astype(np.float32)
+        for code in self.holes - {0}:
+            with np.errstate(invalid="ignore"):  # Infinity times 0 is NaN, and still a hole.
+                values = values * (stored != code)
+        return values
+
+
+Depth = np.ndarray | StoredDepth
+"""Decoded, or decoded where it is indexed."""
 
 
 def one_channel(depth: np.ndarray) -> np.ndarray:
@@ -44,7 +76,14 @@ def one_channel(depth: np.ndarray) -> np.ndarray:
 def as_depth(
     depth: np.ndarray, sensor: Sensor | None = None, spec: DepthSpec | None = None
 ) -> np.ndarray:
-    """Decode a sensor's values: one channel of uint16 or of floats, in which 0 and NaN are holes.
+    """A sensor's values as one channel of uint16 or of floats, in which 0 and NaN are holes."""
+    return stored_depth(depth, sensor, spec)[:]
+
+
+def stored_depth(
+    depth: np.ndarray, sensor: Sensor | None = None, spec: DepthSpec | None = None
+) -> StoredDepth:
+    """A sensor's values with their hole codes.
 
     Given a model's `spec`, this also takes a hole code that the model could never see as a
     reading for a hole, and refuses heights that `sensor` would misread.
@@ -66,16 +105,8 @@ def as_depth(
         if not sensor.depth_signed:
             _check_unsigned(sample, spec, depth.dtype == np.uint16)
         holes |= _unreachable_codes(depth, sample, spec, holes)
-    codes = {_in_type(hole, depth.dtype) for hole in holes} - {None}
-    if 0 in codes and (depth.dtype == np.uint16 or depth.dtype.kind == "f"):
-        values = depth if len(codes) == 1 else depth.copy()
-    else:
-        values = depth.astype(np.float32)
-        if 0 not in codes:
-            values[depth == 0] = _ZERO_READING
-    for code in codes - {0}:
-        np.putmask(values, depth == code, 0)
-    return values
+    codes = (_in_type(hole, depth.dtype) for hole in holes)
+    return StoredDepth(depth, frozenset(code for code in codes if code is not None))
 
 
 def resembles_training(spec: DepthSpec, level: float) -> bool:
@@ -103,7 +134,7 @@ def _unreachable_codes(
 ) -> set[float]:
     """Hole codes beyond the relief that the network sees. As readings they would be clipped."""
     # The sample may miss a small hole, and a few pixels of 65535 are a peak after resizing.
-    rows = depth[:: max(len(depth) // _SCANNED_ROWS, 1)]
+    rows = depth[:: max(min(depth.shape) // _SCANNED_ROWS, 1)]
     extremes = [rows.max()] if depth.dtype.kind == "u" else [rows.max(), rows.min()]
     codes = (sample.counts.keys() | HOLE_CODES.intersection(map(float, extremes))) - known
     if not codes:
@@ -132,14 +163,34 @@ def depth_kind(depth: np.ndarray) -> Literal["uint16", "float"]:
     return "float" if depth.dtype.kind == "f" else "uint16"
 
 
-def resize_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def resize_depth(depth: Depth, size: tuple[int, int]) -> np.ndarray:
     """Depth as float32 at `size` (width, height). Holes become NaN, and do not bleed."""
-    depth = without_nan(as_depth(depth))
-    # In bytes, a weight of 64 can be halved three times with no rounding.
-    valid = (depth != 0).view(np.uint8)
-    valid *= np.uint8(4**MOST_HALVINGS)
-    values, weight = (halved(each, size).astype(np.float32) for each in (depth, valid))
-    return divide_out_holes(by_area(values, size), by_area(weight, size) / 4**MOST_HALVINGS)
+    if isinstance(depth, np.ndarray):
+        depth = stored_depth(depth)
+    values, readings, most = _halved_with_readings(depth, halvings(depth.shape, size))
+    if has_short_period(values.shape, size):
+        (values, _), (readings, total) = area_sums(values, size), area_sums(readings, size)
+    else:
+        values, readings = (by_area(x.astype(np.float32), size) for x in (values, readings))
+        total = 1
+    readings /= most
+    return divide_out_holes(values, readings, total)
+
+
+def _halved_with_readings(depth: StoredDepth, count: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Means with 0 for holes, how many readings went into each, and how many could have."""
+    if not count:
+        whole = without_nan(depth[:])
+        return whole, whole != 0, 1
+    values, shares = [], []
+    for rows in bands(depth.shape):
+        band = without_nan(depth[rows])
+        # First, since it reads the band from memory in order, which halving does not.
+        shares.append(halve(cv2.compare(band, 0, cv2.CMP_NE), count))  # type: ignore[call-overload]
+        values.append(halve(band, count))
+    # The shares of 255 were rounded, but by much less than one reading's.
+    readings = cv2.convertScaleAbs(np.concatenate(shares), alpha=4**count / 255)
+    return np.concatenate(values), readings, 4**count
 
 
 def without_nan(depth: np.ndarray) -> np.ndarray:
@@ -149,25 +200,30 @@ def without_nan(depth: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(depth), depth, 0).astype(np.float32, copy=False)
 
 
-def level_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def level_depth(depth: Depth, size: tuple[int, int]) -> np.ndarray:
     """Resized depth less the frame's own median, which is the level of the track bed."""
     small = resize_depth(depth, size)
-    sample = small[::4, ::4]
-    sample = sample[sample == sample]
-    return small - np.median(sample) if sample.size else np.full_like(small, np.nan)
+    sample = np.sort(small[::4, ::4], None)  # Holes come last. It is quicker than np.median.
+    count = int(sample.searchsorted(np.float32(np.nan)))
+    small -= (sample[(count - 1) // 2] + sample[count // 2]) / np.float32(2)
+    return small
 
 
-def divide_out_holes(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def divide_out_holes(values: np.ndarray, weight: np.ndarray, total: int = 1) -> np.ndarray:
     """Finish resampling depth whose holes were 0, given its validity resampled the same way.
 
-    Each pixel becomes the mean of its valid sources alone, or a hole if most were holes.
+    Each pixel becomes the mean of its valid sources alone, or a hole if most were holes. `total`
+    is the weight of a pixel that has none.
     """
-    return np.divide(values, weight, out=np.full_like(values, np.nan), where=weight >= 0.5)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        means = values / weight
+    np.putmask(means, weight < total / 2, np.nan)
+    return means
 
 
-def depth_figures(depth: np.ndarray) -> DepthFigures | None:
+def depth_figures(depth: Depth) -> DepthFigures | None:
     """None for a map that is flat or all holes, which tells nothing of its unit."""
-    sample = without_nan(grid(depth, _FIGURES_SIDE))
+    sample = without_nan(depth[grid_of(depth.shape, _FIGURES_SIDE)])
     if not (sample := np.sort(sample[sample != 0]).astype(np.float32)).size:
         return None
     level = sample[len(sample) // 2]
@@ -175,7 +231,7 @@ def depth_figures(depth: np.ndarray) -> DepthFigures | None:
     return DepthFigures(float(level), float(spread)) if spread else None
 
 
-def check_unit(spec: DepthSpec, depth: np.ndarray, kind: str, image: np.ndarray) -> None:
+def check_unit(spec: DepthSpec, depth: Depth, kind: str, image: np.ndarray) -> None:
     """Raise if `depth`, which was stored as `kind`, is in another unit or is the pair's image."""
     if spec.usual is None:
         if kind != spec.kind:

@@ -1,5 +1,6 @@
 """What a detector reports for one frame."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +28,9 @@ class Detections:
 
     def notes(self, index: int) -> dict[str, str | None]:
         return {"zone": self.zones[index], "side": self.sides[index]} if self.zones else {}
+
+    def mapped(self, move: Callable[[np.ndarray], np.ndarray]) -> "Detections":
+        return replace(self, boxes=move(self.boxes))
 
     def scaled(self, x: float, y: float) -> "Detections":
         return replace(self, boxes=self.boxes * np.array([x, y, x, y], np.float32))

@@ -77,5 +77,9 @@ class DepthSample:
 
 def grid(depth: np.ndarray, side: int) -> np.ndarray:
     """About `side` x `side` of its values."""
-    rows, columns = (max(length // side, 1) for length in depth.shape[:2])
-    return depth[::rows, ::columns]
+    return depth[grid_of(depth.shape, side)]
+
+
+def grid_of(shape: tuple[int, ...], side: int) -> tuple[slice, slice]:
+    rows, columns = (slice(None, None, max(length // side, 1)) for length in shape[:2])
+    return rows, columns

@@ -6,11 +6,14 @@ import cv2
 import numpy as np
 
 from dmcep.vision.boxes import area, pairwise_overlap
-from dmcep.vision.depth import resize_depth
+from dmcep.vision.depth import Depth, without_nan
+from dmcep.vision.holes import grid
 from dmcep.vision.images import encode
-from dmcep.vision.pixels import by_area, viewable, with_channels
+from dmcep.vision.pixels import quickly_resized, viewable, with_channels
 
-_CLOSE_UP_PX = 160
+_CLOSE_UP_PX, _RANGE_SIDE = 160, 40
+_DEPTH_COLOURS = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)
+_DEPTH_COLOURS[0] = 0
 
 
 def with_boxes(
@@ -62,28 +65,33 @@ def _colour(kind: int) -> list[int]:
 
 def depth_in_colour(depth: np.ndarray) -> np.ndarray:
     """Float depth from its least value (red) to its greatest (blue). Holes (NaN) are black."""
-    valid = depth == depth
-    low, high = np.percentile(depth[valid], (1, 99)) if valid.any() else (0, 1)
-    shades = np.nan_to_num((high - depth) / max(high - low, 1e-9)).clip(0, 1) * 215 + 20
-    return cv2.applyColorMap(shades.astype(np.uint8), cv2.COLORMAP_TURBO) * valid[..., None]
+    sample = np.sort(grid(depth, _RANGE_SIDE), None)  # Holes come last.
+    count = int(sample.searchsorted(np.float32(np.nan)))
+    low, high = sample[[count // 100, count - 1 - count // 100]].tolist() if count else (0, 1)
+    shades = ((high - depth) * (215 / max(high - low, 1e-9)) + 20).clip(20, 235)
+    return cv2.applyColorMap(np.fmax(shades, 0).astype(np.uint8), _DEPTH_COLOURS)
 
 
-def close_ups(image: np.ndarray, depth: np.ndarray | None, box: np.ndarray) -> list[bytes]:
+def close_ups(image: np.ndarray, depth: Depth | None, box: np.ndarray) -> list[bytes]:
     """JPEGs of an object and its surroundings, in gray and in depth. `box` is in fractions."""
     image = viewable(image)
     reach = np.maximum((box[2:] - box[:2]) * image.shape[1::-1], 1).max() * 0.7
     half = max(reach, _extent(image) / 16) / np.array(image.shape[1::-1])
     low, high = (((box[:2] + box[2:]) / 2 + side * half).clip(0, 1) for side in (-1, 1))
 
-    def window(pixels: np.ndarray) -> np.ndarray:
-        (x1, y1), (x2, y2) = (np.array([low, high]) * pixels.shape[1::-1]).astype(int)
-        return pixels[y1 : y2 + 1, x1 : x2 + 1]
+    def window(pixels: Depth, step: int = 1) -> np.ndarray:
+        (x1, y1), (x2, y2) = (np.array([low, high]) * pixels.shape[1::-1]).astype(int).tolist()
+        return pixels[y1 : y2 + 1 : step, x1 : x2 + 1 : step]
 
     extent = (high - low) * image.shape[1::-1]
     width, height = (extent / extent.max() * _CLOSE_UP_PX).round().clip(1).astype(int).tolist()
-    streams = [with_channels(by_area(window(image), (width, height)), 3).copy()]
+    streams = [with_channels(quickly_resized(window(image), (width, height)), 3).copy()]
     if depth is not None:
-        streams.append(depth_in_colour(resize_depth(window(depth), (width, height))))
+        # Single readings: unlike their means, they need no care for holes.
+        step = max(int(((high - low) * depth.shape[1::-1]).max()) // _CLOSE_UP_PX, 1)
+        some = without_nan(window(depth, step))
+        some = cv2.resize(some, (width, height), interpolation=cv2.INTER_NEAREST)
+        streams.append(depth_in_colour(np.where(some == 0, np.float32(np.nan), some)))
     start, end = ((box.reshape(2, 2) - low) / (high - low) * (width, height)).astype(int).tolist()
     return [encode(cv2.rectangle(x, start, end, (255, 255, 255)), ".jpg", 80) for x in streams]
 

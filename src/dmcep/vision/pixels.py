@@ -1,11 +1,15 @@
 """Camera images of any bit depth as 8 bits, and quick resizing by area."""
 
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
 
 from dmcep.core.errors import StreamError
+from dmcep.vision.area import area_sums, has_short_period
 
 MOST_HALVINGS = 3
+_BAND_PIXELS = 2**19
 
 
 def eight_bit(image: np.ndarray, bits: int | None = None) -> np.ndarray:
@@ -36,7 +40,7 @@ def eight_bit(image: np.ndarray, bits: int | None = None) -> np.ndarray:
             f"has values up to {peak}, but the sensor is taken to have {bits} bits. State its "
             "`image_bits`, or save it with 8 bits, and check that the streams are not swapped.",
         )
-    return (image >> (bits - 8)).astype(np.uint8)
+    return np.right_shift(image, bits - 8, np.empty(image.shape, np.uint8), casting="unsafe")
 
 
 def viewable(image: np.ndarray) -> np.ndarray:
@@ -55,14 +59,49 @@ def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
     return np.atleast_3d(cv2.cvtColor(image, code))
 
 
+def shrunk(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Bytes at `size` (width, height), each the mean of the area that it covers."""
+    pixels = halved(pixels, size)
+    if not has_short_period(pixels.shape, size):
+        return by_area(pixels, size)
+    sums, total = area_sums(pixels, size)
+    return cv2.convertScaleAbs(sums, alpha=1 / total)
+
+
+def quickly_resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """For pictures that only people see. To them it looks as `shrunk` does."""
+    while pixels.shape[1] >= 2 * size[0] and len(pixels) >= 2 * size[1]:
+        pixels = halve(pixels[: len(pixels) & ~1, : pixels.shape[1] & ~1], 1)
+    return cv2.resize(pixels, size)
+
+
 def halved(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Most of the way down to `size`. OpenCV halves many times faster than it scales freely."""
-    for _ in range(MOST_HALVINGS):
-        height, width = pixels.shape[:2]
+    if not (count := halvings(pixels.shape, size)):
+        return pixels
+    # OpenCV reads two rows at once, which defeats the prefetcher. A copy reads them in order.
+    return np.concatenate([halve(pixels[rows].copy(), count) for rows in bands(pixels.shape)])
+
+
+def halvings(shape: tuple[int, ...], size: tuple[int, int]) -> int:
+    height, width = shape[:2]
+    for count in range(MOST_HALVINGS):
         if width % 2 or height % 2 or width < 3 * size[0] or height < 3 * size[1]:
-            break
-        pixels = by_area(pixels, (width // 2, height // 2))
+            return count
+        height, width = height // 2, width // 2
+    return MOST_HALVINGS
+
+
+def halve(pixels: np.ndarray, count: int) -> np.ndarray:
+    for _ in range(count):
+        pixels = by_area(pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2))
     return pixels
+
+
+def bands(shape: tuple[int, ...]) -> Iterator[slice]:
+    """Rows that can be halved on their own, and that stay in a core's cache meanwhile."""
+    step = max(_BAND_PIXELS // shape[1] >> MOST_HALVINGS, 1) << MOST_HALVINGS
+    return (slice(start, start + step) for start in range(0, shape[0], step))
 
 
 def by_area(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -3,12 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from dmcep.core.errors import StreamError
-from dmcep.vision.depth import DEPTH_LIMIT, as_depth, check_unit, depth_kind, level_depth
+from dmcep.vision.depth import (
+    DEPTH_LIMIT,
+    Depth,
+    StoredDepth,
+    check_unit,
+    depth_kind,
+    level_depth,
+    stored_depth,
+)
 from dmcep.vision.letterbox import Window
-from dmcep.vision.pixels import by_area, eight_bit, halved, with_channels
+from dmcep.vision.pixels import eight_bit, shrunk, with_channels
 from dmcep.vision.spec import DepthSpec, InputSpec, Sensor
 
 Pair = tuple[np.ndarray, np.ndarray | None]
@@ -43,22 +52,25 @@ class Frame:
         return (boxes - low) / (high - low)
 
 
-def decoded(spec: InputSpec, image: np.ndarray, depth: np.ndarray | None) -> Pair:
-    """A camera's pair at its own size, checked: an 8-bit image, and depth with 0 or NaN holes."""
+def checked(
+    spec: InputSpec, image: np.ndarray, depth: np.ndarray | None
+) -> tuple[np.ndarray, StoredDepth | None]:
+    """A camera's pair at its own size, unless it is refused: an 8-bit image, and its depth."""
     sensor = spec.sensor or Sensor()
     # Depth first: where the streams are swapped, it has the clearer complaint.
-    depth = _checked(spec.depth, sensor, depth, image) if spec.depth else None
-    return eight_bit(image, sensor.image_bits), depth
+    stored = _checked(spec.depth, sensor, depth, image) if spec.depth else None
+    return eight_bit(image, sensor.image_bits), stored
 
 
-def fitted(spec: InputSpec, pixels: np.ndarray, depth: np.ndarray | None) -> Frame:
+def fitted(spec: InputSpec, pixels: np.ndarray, depth: Depth | None) -> Frame:
     """Resize a decoded pair to the network's size, and level the depth against the track bed."""
     size = (spec.width, spec.height)
-    pixels = with_channels(by_area(halved(pixels, size), size), spec.channels)
+    pixels = with_channels(shrunk(pixels, size), spec.channels)
     if depth is None or spec.depth is None:
         return Frame(pixels, None)
-    relief = level_depth(depth, size) / np.float32(spec.depth.range)
-    return Frame(pixels, np.clip(relief, -DEPTH_LIMIT, DEPTH_LIMIT))
+    relief = level_depth(depth, size)
+    relief /= np.float32(spec.depth.range)
+    return Frame(pixels, relief.clip(-DEPTH_LIMIT, DEPTH_LIMIT, relief))
 
 
 def to_feed(frames: Sequence[Frame]) -> Feed:
@@ -68,20 +80,20 @@ def to_feed(frames: Sequence[Frame]) -> Feed:
     """
     feed = {"image": np.stack([frame.image.transpose(2, 0, 1) for frame in frames])}
     if depths := [frame.depth for frame in frames if frame.depth is not None]:
-        stacked = np.zeros((len(depths), 2, *depths[0].shape), np.float32)
+        stacked = np.empty((len(depths), 2, *depths[0].shape), np.float32)
         for plane, depth in zip(stacked, depths, strict=True):
-            plane[1] = valid = depth == depth
-            np.copyto(plane[0], depth, where=valid)
+            plane[0], plane[1] = depth, depth == depth
+            cv2.patchNaNs(plane[0])
         feed["depth"] = stacked
     return feed
 
 
 def _checked(
     spec: DepthSpec, sensor: Sensor, given: np.ndarray | None, image: np.ndarray
-) -> np.ndarray:
+) -> StoredDepth:
     if given is None:
         raise StreamError("depth", "map is missing, and this model has a depth stream. Pass one.")
-    depth = as_depth(given, sensor, spec)
+    depth = stored_depth(given, sensor, spec)
     if isinstance(image, np.ndarray) and image.ndim > 1 and image.size:
         if abs(depth.shape[1] / depth.shape[0] * image.shape[0] / image.shape[1] - 1) > 0.02:
             raise StreamError(

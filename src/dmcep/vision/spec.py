@@ -98,8 +98,16 @@ class InputSpec:
     """Only an imported model has them."""
     sensor: Sensor | None = None
     """That of the training frames. Models of formats 1 and 2 have none."""
+    aspect: float | None = None
+    """Width over height of the frames or tiles that it was trained on, if that is known."""
+    tile: tuple[int, int] | None = None
+    """The width and height of those tiles, in the camera's pixels. None for whole frames."""
 
     def __post_init__(self) -> None:
+        if self.aspect is not None:
+            check_range(self, 1e-6, 1e6, "aspect")
+        if self.tile and min(self.tile) < 1:
+            raise ValueError(f"`tile` is {list(self.tile)}. Give a width and height in pixels.")
         check_range(self, STRIDES[-1], 4096, "height", "width")
         check_range(self, 1, 16, "channels")
         if not self.conventions and (self.height % STRIDES[-1] or self.width % STRIDES[-1]):

@@ -18,6 +18,7 @@ from dmcep.tasks.bscan.panes import labels_of_rail
 from dmcep.tasks.bscan.strip import Strip
 from dmcep.tasks.bscan.tiling import detect_rails, tile
 from dmcep.vision.boxes import Labels
+from dmcep.vision.depth import Depth
 from dmcep.vision.detections import Detections
 from dmcep.vision.instrument import Instrument
 from dmcep.vision.preprocess import Frame, Pair
@@ -83,7 +84,7 @@ class BscanTask(Task):
     def decode(self, image: np.ndarray, depth: np.ndarray | None) -> Pair:
         return image, None
 
-    def fit(self, image: np.ndarray, depth: np.ndarray | None) -> Frame:
+    def fit(self, image: np.ndarray, depth: Depth | None) -> Frame:
         return tile(read_echoes(image, self.instrument), self.instrument, self.spec)
 
     def picture(self, pixels: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ All lengths are fractions of the frame.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -52,12 +52,20 @@ class Pattern:
         pitches = ("pitch", "longest_pitch") if self.pitch is not None else ()
         if not self.lanes or (self.pitch is None) != (self.longest_pitch is None):
             raise ValueError("`fasteners` is incomplete. Export the bundle again.")
-        check_range(self, 1e-3, 2, "width", "length", *pitches)
+        check_range(self, 1e-9, 2, "width", "length", *pitches)
 
     @property
     def distinctive(self) -> bool:
         """One object in each frame might be no more than how the data set was picked."""
         return len(self.lanes) > 1 or self.pitch is not None
+
+    def in_strip(self, tile: Sequence[float] | None) -> "Pattern":
+        """In fractions of a longer frame, of whose width and height one `tile` has these shares."""
+        if tile is None:
+            return self
+        share = tile["xy".index(self.along)]
+        pitch, longest = (x and x * share for x in (self.pitch, self.longest_pitch))
+        return replace(self, length=self.length * share, pitch=pitch, longest_pitch=longest)
 
     def shows_whole(self, along: float) -> bool:
         # The middle of a box that the edge cuts lies further in than its fastener's.

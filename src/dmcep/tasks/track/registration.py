@@ -3,17 +3,18 @@
 import cv2
 import numpy as np
 
-from dmcep.vision.depth import resize_depth
-from dmcep.vision.pixels import by_area, eight_bit
+from dmcep.vision.depth import Depth, resize_depth
+from dmcep.vision.pixels import eight_bit, shrunk, with_channels
 
-_LONG_SIDE = 768
+_LONG_SIDE = 512
 _REACH = 0.04
 """The largest offset that is looked for, as a share of the frame."""
 _LEAST_CORRELATION = 0.25
 """A true pair reaches about 0.5, and the streams of two different frames about 0.1."""
+_LOG = np.log1p(np.arange(256, dtype=np.float32))
 
 
-def measure_offset(image: np.ndarray, depth: np.ndarray) -> tuple[float, float] | None:
+def measure_offset(image: np.ndarray, depth: Depth) -> tuple[float, float] | None:
     """Depth's offset to the right and down in the image's pixels, or None if no edges agree.
 
     A steep wall is a dark line from above. Unlike an edge in brightness, that line stays in its
@@ -41,25 +42,28 @@ def shifted(depth: np.ndarray, shift_px: tuple[int, int], image_width: int) -> n
     return cv2.warpAffine(depth, matrix, depth.shape[1::-1], flags=cv2.INTER_NEAREST)
 
 
-def _correlations(image: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, float]:
+def _correlations(image: np.ndarray, depth: Depth) -> tuple[np.ndarray, float]:
     """At each offset, and the scale at which they were taken."""
     scale = min(_LONG_SIDE / max(image.shape[:2]), 1)
     size = round(image.shape[1] * scale), round(image.shape[0] * scale)
-    gray = np.atleast_3d(by_area(eight_bit(image), size))[..., :3].mean(2, dtype=np.float32)
+    gray = with_channels(shrunk(eight_bit(image), size), 1)[..., 0]
     reach = max(round(_REACH * max(size)), 3)
-    lines = _detail(np.log1p(gray).astype(np.float32))[reach:-reach, reach:-reach]
+    lines = _detail(cv2.LUT(gray, _LOG))[reach:-reach, reach:-reach]
     walls = _detail(_flatness(resize_depth(depth, size)))
-    return cv2.matchTemplate(walls, lines, cv2.TM_CCOEFF_NORMED), scale
+    # Detail has a mean of 0 and much the same power at every offset, so one norm serves them all.
+    norm = cv2.norm(lines) * cv2.norm(walls[reach:-reach, reach:-reach]) + 1e-9
+    return cv2.matchTemplate(walls, lines, cv2.TM_CCORR) / norm, scale
 
 
 def _flatness(depth: np.ndarray) -> np.ndarray:
     """1 on level ground and 0 on a wall. Holes gather on walls, so they are filled first."""
-    valid = depth == depth
-    around = _blurred(np.nan_to_num(depth)) / (_blurred(valid.astype(np.float32)) + 1e-9)
-    filled = np.where(valid, depth, around).astype(np.float32)
+    holes = depth != depth
+    filled = cv2.patchNaNs(depth)
+    around = _blurred(filled) / (_blurred((~holes).astype(np.float32)) + 1e-9)
+    np.copyto(filled, around, where=holes)
     slope = cv2.magnitude(cv2.Sobel(filled, -1, 1, 0), cv2.Sobel(filled, -1, 0, 1))
-    rough = 4 * float(np.median(slope[::4, ::4])) + 1e-9
-    return rough / np.hypot(slope, rough)
+    rough = 4 * float(np.median(slope[::8, ::8])) + 1e-9
+    return np.asarray(rough / np.sqrt(slope * slope + rough**2))
 
 
 def _detail(values: np.ndarray) -> np.ndarray:

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dmcep.core.errors import DmcepError
 from dmcep.tasks.base import Degradation, Inspection, InspectionContext, Task
+from dmcep.tasks.tiles import Tiled, detect_each
 from dmcep.tasks.track import degrade
 from dmcep.tasks.track.augment import mosaic_sample
 from dmcep.tasks.track.health import DISAGREE
 from dmcep.tasks.track.inspection import check_frame, signatures
-from dmcep.tasks.track.registration import measure_offset, shifted
+from dmcep.tasks.track.strip import StripCheck
+from dmcep.tasks.track.views import Views
+from dmcep.vision.depth import Depth
 from dmcep.vision.detections import Detections
 from dmcep.vision.instrument import Instrument
-from dmcep.vision.pictures import close_ups
-from dmcep.vision.preprocess import Frame, Pair, decoded, fitted
+from dmcep.vision.preprocess import Frame, Pair, checked, fitted
 from dmcep.vision.sensor import SensorSurvey
 from dmcep.vision.spec import InputSpec
+from dmcep.vision.tiling import cropped, grid_for, merged
 
 if TYPE_CHECKING:
     from dmcep.runtime.pipeline import Pipeline
 
-FrameAndShape = tuple[Frame, tuple[int, ...]]
+
+FrameAndSize = tuple[Frame | Tiled, tuple[int, ...]]
 
 
 class TrackTask(Task):
@@ -33,7 +36,8 @@ class TrackTask(Task):
     checks = ("normal", "fasteners")
     no_fastener_check = (
         "Fasteners are not accounted for, so a hidden one is not listed: the model has no regular "
-        "class. To add this check, label every fastener, sound or faulty, in `train` and `val`."
+        "class. To add this check, label every fastener, sound or faulty, in `train` and `val`, "
+        "and train on whole frames."
     )
     augment = staticmethod(mosaic_sample)
 
@@ -50,21 +54,28 @@ class TrackTask(Task):
     ) -> InputSpec:
         return survey().applied_to(self.spec)
 
-    def decode(self, image: np.ndarray, depth: np.ndarray | None) -> Pair:
-        return decoded(self.spec, image, depth)
+    def prepare(self, image: np.ndarray, depth: np.ndarray | None) -> Frame:
+        return self.fit(*checked(self.spec, image, depth))
 
-    def fit(self, image: np.ndarray, depth: np.ndarray | None) -> Frame:
+    def decode(self, image: np.ndarray, depth: np.ndarray | None) -> Pair:
+        image, stored = checked(self.spec, image, depth)
+        return image, None if stored is None else stored[:]
+
+    def fit(self, image: np.ndarray, depth: Depth | None) -> Frame:
         return fitted(self.spec, image, depth)
 
-    def read(self, image: np.ndarray, depth: np.ndarray | None) -> FrameAndShape:
-        return self.prepare(image, depth), image.shape
+    def cut(self, image: np.ndarray, depth: np.ndarray | None) -> Frame | Tiled:
+        pair = checked(self.spec, image, depth)
+        if grid := grid_for(self.spec, image.shape[1::-1]):
+            return Tiled(grid, lambda tile: self.fit(*cropped(*pair, tile)))
+        return self.fit(*pair)
 
-    def detect(self, detector: Pipeline, batch: list[FrameAndShape]) -> list[Detections]:
-        results = detector.detect_prepared([frame for frame, _ in batch])
-        return [
-            replace(found, boxes=frame.to_fractions(found.boxes)).scaled(shape[1], shape[0])
-            for found, (frame, shape) in zip(results, batch, strict=True)
-        ]
+    def read(self, image: np.ndarray, depth: np.ndarray | None) -> FrameAndSize:
+        return self.cut(image, depth), image.shape[1::-1]
+
+    def detect(self, detector: Pipeline, batch: list[FrameAndSize]) -> list[Detections]:
+        results = zip(detect_each(detector, [frame for frame, _ in batch]), batch, strict=True)
+        return [found.mapped(frame.to_fractions).scaled(*size) for found, (frame, size) in results]
 
     @property
     def degradations(self) -> list[Degradation]:
@@ -76,22 +87,24 @@ class TrackTask(Task):
         return [degrade.blank_image, degrade.blank_depth] if self.spec.depth else []
 
     def inspect(self, detector: Pipeline, pair: Pair, context: InspectionContext) -> Inspection:
-        image, depth = self.decode(*pair)
-        width, height = size = image.shape[1::-1]
-        if depth is not None and any(context.depth_shift_px):
-            depth = shifted(depth, context.depth_shift_px, width)
-        frame = self.fit(image, depth)
-        (found,) = self.detect(detector, [(frame, image.shape)])
-        in_fractions = found.scaled(1 / width, 1 / height)
-        fault, record, unrecognised = check_frame(frame, in_fractions, detector.names, context)
+        image, stored = checked(self.spec, *pair)
+        size = image.shape[1::-1]
+        views = Views(image, stored, context.depth_shift_px, grid := grid_for(self.spec, size))
+        if grid:
+            strip = StripCheck(grid, detector.names, context)
+            tiles = Tiled(grid, lambda tile: self.fit(*views.of_tile(tile))).results(detector)
+            results = (strip.add(tile, *each) for tile, each in zip(grid, tiles, strict=True))
+            found = merged(grid, results, detector.thresholds)
+            fault, record, unrecognised = strip.fault, strip.record, strip.unrecognised
+            signed = strip.signatures
+        else:
+            frame = self.fit(*views.whole)
+            found = detector.detect_prepared([frame])[0].mapped(frame.to_fractions)
+            fault, record, unrecognised = check_frame(frame, found, detector.names, context)
+            found, signed = found.scaled(*size), signatures(frame)
         # Where the streams disagree, an offset may be the cause.
-        measurable, offset_px = fault == DISAGREE or not (fault or found.capped), None
-        if context.check_registration and measurable and depth is not None:
-            offset_px = measure_offset(image, depth)
-
-        def pictures(box: np.ndarray) -> list[bytes]:
-            return close_ups(image, depth, box / (size * 2))
-
+        measurable = fault == DISAGREE or not (fault or found.capped)
+        offset_px = views.offset_px() if context.check_registration and measurable else None
         return Inspection(
-            found, size, pictures, fault, unrecognised, record, signatures(frame), offset_px
+            found, size, views.close_ups, fault, unrecognised, record, signed, offset_px
         )

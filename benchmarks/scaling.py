@@ -3,6 +3,7 @@
     python benchmarks/scaling.py RUN
 
 RUN is a folder from `dmcep compress`. The frames are 2048² pairs of a new seed, linked many times.
+With --frames 0 it times only the starts.
 """
 
 import os
@@ -10,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -18,6 +21,7 @@ import typer
 from dmcep.cli.output import print_table
 from dmcep.core.machine import cpu_description
 from dmcep.core.table import Table
+from dmcep.runtime.loading import cpu_backends
 
 API = """import cv2, sys, dmcep
 dmcep.Detector(sys.argv[1])(*(cv2.imread(x, -1) for x in sys.argv[2:]))"""
@@ -27,20 +31,34 @@ def main(run: Path, frames: int = 150) -> None:
     bundle, model = run / "bundle", run / "model.safetensors"
     with tempfile.TemporaryDirectory() as name:
         home = Path(name)
-        dmcep("synth", "track", "--out", home / "seed", "--count", 20, "--seed", 88, "--size", 2048)
+        dmcep(
+            "synth",
+            "track",
+            "--out",
+            home / "seed",
+            "--count",
+            20 if frames else 1,
+            "--seed",
+            88,
+            "--size",
+            2048,
+        )
         pair = home / "seed/images/train/000000.jpg", home / "seed/depth/train/000000.png"
         starts = {
             "--help": lambda: dmcep("--help"),
-            "detect, one pair": lambda: dmcep("detect", bundle, pair[0]),
             "Python, one pair": lambda: measured("-c", API, bundle, *pair),
         }
+        for backend in cpu_backends():
+            detect = partial(dmcep, "detect", bundle, pair[0], "--backend", backend)
+            starts[f"the first detect on {backend}"] = partial(uncached, detect, home)
+            starts[f"detect on {backend}"] = detect
         rows = [
             (k, "", *cells(*map(median, zip(*(job() for _ in range(5)), strict=True))))
             for k, job in starts.items()
         ]
         # A calibrated checkpoint would be exported as it is.
         uncalibrated = sorted(run.glob("steps/*-recover/model.safetensors"))[-1:] or [model]
-        for count in frames, 10 * frames:
+        for count in (frames, 10 * frames) if frames else ():
             data, out = linked(home / "seed", home / f"{count}", count), home / f"out{count}"
             images, split = data / "images/train", ("--data", data, "--split", "train")
             for label, command in {
@@ -61,6 +79,12 @@ def main(run: Path, frames: int = 150) -> None:
             }.items():
                 rows.append((label, str(count), *cells(*dmcep(*command))))
     print_table(Table(cpu_description(), ("", "training frames", "s", "peak MB"), rows))
+
+
+def uncached(command: Callable[[], tuple[float, float]], home: Path) -> tuple[float, float]:
+    """With no compiled graph from an earlier start. Later commands find this one's."""
+    os.environ["DMCEP_CACHE"] = tempfile.mkdtemp(dir=home)
+    return command()
 
 
 def linked(seed: Path, out: Path, count: int) -> Path:

@@ -1,7 +1,11 @@
-"""`run` beside a plain read, detect, save loop and beside decoding alone, for each file format.
+"""`run` beside what bounds it, for each file format.
 
     dmcep synth line --out LINE --count 30 --size 2048
     python benchmarks/service.py BUNDLE --line LINE
+
+`stream` is `Detector.stream` on frames of the network's own size, already in memory. The plain
+loop reads, detects and saves, with no checks. --old names a checkout of an earlier release, whose
+`run` is timed in the same rounds with --old-bundle.
 
 With --soak N it replays N frames instead, and reports speed and memory by tenths of the run.
 With --kills N it kills one replay N times, and compares its findings with an unbroken one's.
@@ -9,6 +13,7 @@ With --kills N it kills one replay N times, and compares its findings with an un
 
 import json
 import math
+import os
 import re
 import shutil
 import sqlite3
@@ -33,14 +38,20 @@ from dmcep.core.parallel import ordered_map
 from dmcep.core.table import Table
 from dmcep.runtime.bundle import Bundle
 from dmcep.service.ledger import ONE_STREAM_FRAMES
-from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.store import FILE, reading
 from dmcep.service.summary import summarize
+from dmcep.vision.depth import resize_depth
 from dmcep.vision.images import read_pixels
+from dmcep.vision.pixels import shrunk
 from dmcep.vision.preprocess import to_feed
-from dmcep.workflows.running import run_service
 
-FORMATS = (".jpg", ".png"), (".png", ".png"), (".tif", ".tif"), (".npy", ".npy"), (".raw", ".raw")
+FORMATS = {
+    "jpeg": (".jpg", ".png"),
+    "png": (".png", ".png"),
+    "tiff": (".tif", ".tif"),
+    "npy": (".npy", ".npy"),
+    "raw": (".raw", ".raw"),
+}
 ROUNDS = 3
 
 
@@ -48,6 +59,9 @@ def main(
     bundle: Path,
     line: Annotated[Path, typer.Option(help="From `dmcep synth line`.")],
     frames: int = 150,
+    formats: str = ",".join(FORMATS),
+    old: Path | None = None,
+    old_bundle: Path | None = None,
     soak: int = 0,
     kills: int = 0,
     keep: Annotated[Path | None, typer.Option(help="A folder for the soak's run.")] = None,
@@ -56,31 +70,37 @@ def main(
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if soak:
-            repeated(line, scratch / "source", (".npy", ".npy"), soak)
+            repeated(line, scratch / "source", FORMATS["npy"], soak)
             table = soaked(bundle, scratch / "source", keep or scratch / "run", line / "run.yaml")
         elif kills:
-            repeated(line, scratch / "source", FORMATS[0], 100 * kills)
+            repeated(line, scratch / "source", FORMATS["jpeg"], 100 * kills)
             table = killed(bundle, scratch, line / "run.yaml", kills)
         else:
-            rows = [compared(bundle, line, scratch, suffixes, frames) for suffixes in FORMATS]
-            header = (
-                "gray + depth",
-                "run",
-                "plain loop",
-                "decoding alone",
-                "/ plain",
-                "/ decoding",
-            )
-            table = Table(f"FPS on {cpu_description()}", header, rows)
+            before = old and (old / "src", old_bundle or bundle)
+            rates = {
+                name: compared(bundle, line, scratch, FORMATS[name], frames, before)
+                for name in formats.split(",")
+            }
+            jobs = next(iter(rates.values()))
+            rows = [(job, *(each[job] for each in rates.values())) for job in jobs]
+            title = f"{cpu_description()}: FPS, and `run` as a multiple of it"
+            table = Table(title, ("", *rates), rows)
     print_table(table)
 
 
 def compared(
-    bundle: Path, line: Path, scratch: Path, suffixes: tuple[str, str], count: int
-) -> list[str]:
-    source, out = scratch / "source", scratch / "out"
+    bundle: Path,
+    line: Path,
+    scratch: Path,
+    suffixes: tuple[str, str],
+    count: int,
+    before: tuple[Path, Path] | None,
+) -> dict[str, str]:
+    source, out, config = scratch / "source", scratch / "out", scratch / "run.yaml"
     pairs, size = repeated(line, source, suffixes, count)
-    settings, detector = RunSettings(SourceSettings(raw_size=size)), Detector(bundle)
+    os.sync()  # Or the run's first commits would wait for these files to reach the disk.
+    config.write_text(f"{(line / 'run.yaml').read_text()}source: {{raw_size: {list(size)}}}\n")
+    detector, streaming = Detector(bundle), Detector(bundle, throughput=True)
 
     def read(pair: list[Path]) -> list[np.ndarray]:
         if suffixes[0] == ".raw":
@@ -88,10 +108,25 @@ def compared(
             return [np.fromfile(path, kind).reshape(size[::-1]) for path, kind in kinds]
         return [np.load(x) if x.suffix == ".npy" else cv2.imread(str(x), -1) for x in pair]
 
-    def service() -> float:
-        run_service(bundle, str(source), out, settings)
+    own_size = detector.spec.width, detector.spec.height
+    small = [
+        (shrunk(image, own_size), np.nan_to_num(resize_depth(depth, own_size)).astype(np.uint16))
+        for image, depth in map(read, pairs)
+    ]
+
+    def service(code: Path | None = None, model: Path = bundle) -> float:
+        shutil.rmtree(out, ignore_errors=True)
+        started(model, source, out, config, code).wait()
+        if (judged := inspected(out)) != count:
+            sys.exit(f"Only {judged} of {count} frames count as inspected.")
         query = "SELECT ended_s - started_s FROM sessions"  # Like the others, without start-up.
         return sqlite3.connect(out / FILE).execute(query).fetchone()[0]
+
+    def stream() -> float:
+        start = time.perf_counter()
+        for _ in streaming.stream(small):
+            pass
+        return time.perf_counter() - start
 
     def plain() -> float:
         start = time.perf_counter()
@@ -109,14 +144,16 @@ def compared(
             pass
         return time.perf_counter() - start
 
-    rounds = []
-    for _ in range(ROUNDS):
-        rounds.append([count / job() for job in (service, plain, decoding)])
-        shutil.rmtree(out)
+    jobs = {"run": service, "stream": stream, "plain loop": plain, "decoding alone": decoding}
+    if before:
+        jobs["the old run"] = lambda: service(*before)
+    rounds = [{name: count / job() for name, job in jobs.items()} for _ in range(ROUNDS)]
     shutil.rmtree(source)
-    rates = [f"{median(column):.1f}" for column in zip(*rounds, strict=True)]
-    ratios = [f"{median(each[0] / each[other] for each in rounds):.2f}" for other in (1, 2)]
-    return [" + ".join(suffixes), *rates, *ratios]
+    return {
+        name: f"{median(x[name] for x in rounds):.0f} "
+        f"({median(x['run'] / x[name] for x in rounds):.2f})"
+        for name in jobs
+    }
 
 
 def repeated(
@@ -153,9 +190,14 @@ def repeated(
     return [list(pair) for pair in zip(*columns, strict=True)], pixels.shape[::-1]
 
 
-def started(bundle: Path, source: Path, out: Path, config: Path) -> subprocess.Popen:
+def started(
+    bundle: Path, source: Path, out: Path, config: Path, code: Path | None = None
+) -> subprocess.Popen:
     command = ["run", bundle, "--source", source, "--out", out, "--config", config]
-    return subprocess.Popen([sys.executable, "-m", "dmcep", *command], stderr=subprocess.DEVNULL)
+    env, quiet = os.environ | ({"PYTHONPATH": str(code)} if code else {}), subprocess.DEVNULL
+    return subprocess.Popen(
+        [sys.executable, "-m", "dmcep", *command], env=env, stdout=quiet, stderr=quiet
+    )
 
 
 def inspected(run: Path) -> int:

@@ -56,6 +56,9 @@ def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threadin
                 if stop.is_set():
                     break
             else:
+                while pending:
+                    record_next()
+                    recorder.tick(idle=False)
                 ended = True
         except DmcepError as failure:
             error = str(failure)

@@ -43,7 +43,7 @@ def photograph(scene: Scene, hard: bool = False) -> tuple[np.ndarray, np.ndarray
     if hard:  # The shadows of trees and of the car's frame, and the car's own motion.
         dappled = scene.noise(rng.uniform(90, 260)) - rng.uniform(0, 1.2)
         light *= 1 - rng.uniform(0.3, 0.65) * np.clip(4 * dappled, 0, 1)
-        light = cv2.blur(light, (1, 1 + 2 * round(rng.uniform(0, 5) / pixel_mm)))
+        light = cv2.blur(light, (1, 1 + 2 * round(rng.uniform(0, 8) / pixel_mm)))
     glare = np.zeros_like(light)
     if rng.random() < 0.3:
         spot_x, spot_y = rng.uniform(-0.4, 0.4, 2).tolist()

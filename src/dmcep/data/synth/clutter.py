@@ -18,7 +18,7 @@ LARGEST_BALLAST_MM = 15.0
 def scatter_ballast(scene: Scene, keep_clear: np.ndarray) -> None:
     """Stones in drifts, each resting on what lies under it, outside the boxes in `keep_clear`."""
     rng, drifts = scene.rng, scene.noise(260)
-    for row, column in rng.integers(scene.size, size=(rng.integers(250, 700), 2)):
+    for row, column in rng.integers(scene.size, size=(rng.integers(700, 1800), 2)):
         ground = float(scene.height[row, column])
         if drifts[row, column] < rng.uniform(-0.5, 2) or ground > 100:  # None stays on the rail.
             continue

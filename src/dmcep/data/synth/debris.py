@@ -25,7 +25,7 @@ def hard_debris(kind: str, rng: np.random.Generator) -> list[Solid]:
         "tool": (_rule, _hex_key),
     }[kind]
     draw = rng.random()
-    return flat(rng) if draw < 0.4 else small(rng) if draw < 0.65 else debris(kind, rng)
+    return flat(rng) if draw < 0.35 else small(rng) if draw < 0.8 else debris(kind, rng)
 
 
 def lump(rng: np.random.Generator, radius: float, corners: int) -> np.ndarray:
@@ -95,7 +95,7 @@ def _screwdriver(rng: np.random.Generator) -> list[Solid]:
 
 
 def _can(rng: np.random.Generator) -> list[Solid]:
-    half, metal = rng.uniform(9, 16), Material(rng.uniform(0.6, 0.95), 1, 0.03)
+    half, metal = rng.uniform(6, 12), Material(rng.uniform(0.6, 0.95), 1, 0.03)
     band = Material(rng.uniform(0.05, 0.2))
     return [rod([(-half, 0), (half, 0)], 9, 18, metal), slab((-5, 5), (-9, 9), 18.5, band)]
 
@@ -103,12 +103,12 @@ def _can(rng: np.random.Generator) -> list[Solid]:
 def _shim(rng: np.random.Generator) -> list[Solid]:
     """A thin ring of steel."""
     albedo = rng.uniform(0.1, 0.22) if rng.random() < 0.5 else rng.uniform(0.78, 0.95)
-    radius = rng.uniform(16, 30)
+    radius = rng.uniform(11, 24)
     return [Solid(np.zeros((1, 2)), radius, 0.5, Material(albedo, 0.6), 0.2, bore=radius / 2)]
 
 
 def _small_nut(rng: np.random.Generator) -> list[Solid]:
-    corners = ring_points(np.array(rng.uniform(9, 13)), np.radians(np.arange(6) * 60))
+    corners = ring_points(np.array(rng.uniform(8, 12)), np.radians(np.arange(6) * 60))
     return [Solid(corners, 1, 11, steel(rng, 0.3), bevel=1.5, filled=True, bore=5)]
 
 
@@ -121,5 +121,5 @@ def _rule(rng: np.random.Generator) -> list[Solid]:
 
 
 def _hex_key(rng: np.random.Generator) -> list[Solid]:
-    half = rng.uniform(20, 36)
+    half = rng.uniform(14, 28)
     return [rod([(-half, 0), (half, 0), (half, 0.7 * half)], 3.5, 7, steel(rng, 0.18))]

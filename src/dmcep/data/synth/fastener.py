@@ -63,7 +63,7 @@ def fastener(
         + rng.uniform(-1, 1) * (0.25 if hard else 1)
     )
     if condition == "nut_loose":  # Backed off along the thread: from above, only depth shows it.
-        nut_top += rng.uniform(2, 12) if hard else rng.uniform(8, 16)
+        nut_top += rng.uniform(2, 6) if hard else rng.uniform(8, 16)
     parts = {
         # The baffle's inner edge lies under the plate, and the strip's heels cover more of it.
         "baffle": [
@@ -81,7 +81,7 @@ def fastener(
         "stud": [disc(11, rng.uniform(112, 120), steel(rng, tone)).moved(BOLT)],
     }
     if fault == "loose" and part != "nut":
-        parts[part] = _displaced(part, parts[part], rng, 0.5 if hard else 1)
+        parts[part] = _displaced(part, parts[part], rng, 0.35 if hard else 1)
     if condition == "nut_miss":  # A missing nut has no corners to outline.
         box = bounds([disc(21, 0, iron).moved(BOLT)])
     else:

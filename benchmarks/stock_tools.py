@@ -4,36 +4,36 @@ import copy
 import io
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
 import torch_pruning
+from contenders import Runnable
 
 from dmcep.compress.ops.surgery import has_fixed_outputs, traced_forward, tracing_inputs
 from dmcep.export.layers import LayerGraph
 from dmcep.export.trace import trace
 from dmcep.model.fold import folded
 from dmcep.model.network import Dmcep
-from dmcep.runtime.backends.base import Backend
-from dmcep.runtime.backends.openvino import OpenVinoBackend, import_openvino
-from dmcep.runtime.loading import cpu_backends, graph_backend
+from dmcep.runtime.backends.openvino import import_openvino
+from dmcep.runtime.loading import cpu_backends
 from dmcep.vision.preprocess import Feed
 
-Variants = Iterator[tuple[str, Backend]]
+Variants = Iterable[tuple[str, Runnable]]
 """A tool's results under each of its settings that is worth trying."""
 
 
 def on_every_runtime(graph: onnx.ModelProto, settings: str = "") -> Variants:
     for name in cpu_backends():
-        yield f"{settings} on {name}".strip(), graph_backend(graph.SerializeToString(), name)
+        yield f"{settings} on {name}".strip(), Runnable(name, graph.SerializeToString())
 
 
 def unquantized(graph: onnx.ModelProto) -> Variants:
     yield from on_every_runtime(graph)
-    yield "converted on openvino", OpenVinoBackend(converted(graph))
+    yield "converted on openvino", Runnable.of_openvino(converted(graph))
 
 
 def converted(graph: onnx.ModelProto) -> Any:
@@ -81,7 +81,8 @@ def openvino_nncf(graph: onnx.ModelProto, feeds: list[Feed]) -> Variants:
                 validate=False,
             ),
         )
-        yield f"{preset}{', float edges' * bool(kept)} on openvino", OpenVinoBackend(quantized)
+        settings = f"{preset}{', float edges' * bool(kept)} on openvino"
+        yield settings, Runnable.of_openvino(quantized)
 
 
 def modelopt_default(model: Dmcep, feeds: list[Feed], batch: int = 1) -> onnx.ModelProto:
@@ -94,6 +95,13 @@ def modelopt_default(model: Dmcep, feeds: list[Feed], batch: int = 1) -> onnx.Mo
 
     config = quantization.INT8_DEFAULT_CFG
     return trace(quantization.quantize(folded(model), config, calibrate), batch)
+
+
+INT8: dict[str, Callable[[Dmcep, list[Feed]], Variants]] = {
+    "quantize_static": lambda model, feeds: onnxruntime_static(trace(model), feeds),
+    "NNCF": lambda model, feeds: openvino_nncf(trace(model), feeds),
+    "ModelOpt": lambda model, feeds: on_every_runtime(modelopt_default(model, feeds)),
+}
 
 
 def magnitude_pruned(model: Dmcep, ratio: float) -> Dmcep:

@@ -64,7 +64,7 @@ def train(
     from dmcep.model.device import pick_device
     from dmcep.train import run
     from dmcep.train.distributed import init_distributed
-    from dmcep.train.recipe import default_recipe
+    from dmcep.train.recipe import default_recipe, long_enough
     from dmcep.workflows.detector import Detector
 
     if minutes is not None and not 0 < minutes < float("inf"):
@@ -72,6 +72,8 @@ def train(
     dataset = _dataset(data)
     overrides = _given(size=imgsz, tile=tile, schedule=_given(epochs=epochs, batch=batch))
     settings = _settings("train", default_recipe(dataset.task), recipe, overrides)
+    if recipe is None and epochs is None and not teacher:
+        settings = long_enough(settings, len(dataset.samples("train")))
     init_distributed(pick_device(device))
     opened = Detector(teacher, throughput=True) if teacher else None
     start = Path(init) if init else None
@@ -87,6 +89,7 @@ def compress(
     max_drop: float | None = None,
     target: Target | None = None,
     minutes: float | None = None,
+    min_fps: float | None = None,
     costs: StrPath | None = None,
     device: str | None = None,
 ) -> CompressResult | None:
@@ -103,6 +106,7 @@ def compress(
         max_drop: Overrides the recipe's `budget.max_drop`: the points of mAP50-95 to spend.
         target: Overrides the recipe's `target`: cpu or tensorrt.
         minutes: Overrides the recipe's time budget.
+        min_fps: Write the most accurate bundle that is this fast from pixels to boxes instead.
         costs: The target's times, from `dmcep profile`.
         device: cpu, cuda or cuda:N. The default is a GPU if there is one.
     """
@@ -112,7 +116,9 @@ def compress(
     from dmcep.model.device import pick_device
     from dmcep.train.distributed import init_distributed
 
-    overrides = _given(target=target, minutes=minutes, budget=_given(max_drop=max_drop))
+    overrides = _given(
+        target=target, minutes=minutes, min_fps=min_fps, budget=_given(max_drop=max_drop)
+    )
     settings = _settings("compress", CompressRecipe(), recipe, overrides)
     dataset, costs_file = _dataset(data), Path(costs) if costs else None
     if not init_distributed(pick_device(device)).is_main_process:

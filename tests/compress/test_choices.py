@@ -12,7 +12,7 @@ from dmcep.compress.passes.base import Context, PassResult, Step
 from dmcep.compress.passes.distill import Distill, DistillAgain, with_relu
 from dmcep.compress.passes.mixed_precision import Int8Inputs
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.compress.search import stages
+from dmcep.compress.stages import stages
 
 SCHEDULE = CompressRecipe().recovery
 

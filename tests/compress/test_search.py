@@ -12,7 +12,7 @@ from dmcep.compress.passes import channels, fusion_weights, ptq, smcfa
 from dmcep.compress.passes.base import Pass, PassResult
 from dmcep.compress.passes.distill import with_relu
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.compress.search import stages
+from dmcep.compress.stages import stages
 from dmcep.core.errors import DmcepError
 from dmcep.data.frames import FrameSet
 from dmcep.eval.evaluate import evaluate
@@ -29,6 +29,8 @@ QUICK = CompressRecipe(
     budget=Budget(max_drop=5, int8=5),
     target="cpu",
     rounds=1,
+    frontier=1,
+    smallest_input=1,
     cut=0.5,
     recoverable=0,
     free_channels=False,
@@ -79,7 +81,8 @@ def test_a_step_that_fine_tuning_cannot_save_is_undone(finished):
     _, figures = finished
     steps = taken(figures)
     assert steps[:4] == [(name, True) for name in ("fold", "slim", "branches", "levels")]
-    assert steps[-4:-1] == [("channels", False), ("recover", False), ("int8", True)]
+    undone = [(name, False) for name in ("streams", "channels", "layers", "recover")]
+    assert steps[-6:-1] == [*undone, ("int8", True)]
     assert "loses" in figures["steps"][-3]["reason"]
 
 

@@ -72,12 +72,12 @@ def test_a_shortened_run_completes_its_schedule_and_resumes_exactly(
     now_s, dies_at_s, rates, sides = [0.0], [float("inf")], [], []
     batch_loss, answers, learning_rate = loop.batch_loss, run.answers, loop.learning_rate
 
-    def timed_step(model, feed, *rest):
-        sides.append(feed["image"].shape[-1])
+    def timed_step(model, inputs, *rest):
+        sides.append(inputs[0].shape[-1])
         now_s[0] += 3 * (sides[-1] / 32) ** 2
         if now_s[0] > dies_at_s[0]:
             raise KeyboardInterrupt
-        return batch_loss(model, feed, *rest)
+        return batch_loss(model, inputs, *rest)
 
     def timed_validation(*arguments):
         now_s[0] += 0.5

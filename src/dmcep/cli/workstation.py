@@ -92,6 +92,9 @@ def compress(
         Option(help="[default: tensorrt where there is a GPU, else cpu]"),
     ] = None,
     minutes: Annotated[float | None, Option(min=0, help="The time budget. [default: 30]")] = None,
+    min_fps: Annotated[
+        float | None, Option(help="Choose the most accurate bundle this fast from pixels to boxes.")
+    ] = None,
     costs: Annotated[Path | None, Option(help="The target's times, from `dmcep profile`.")] = None,
     recipe: RecipeFile = None,
     resume: Annotated[
@@ -112,6 +115,7 @@ def compress(
         max_drop=max_drop,
         target=target,
         minutes=minutes,
+        min_fps=min_fps,
         costs=costs,
         device=device,
     )
@@ -202,8 +206,9 @@ def _show_compressed(
     print_table(tables.class_table(result["classes"], f"Change by class on {result['split']}"))
     print_table(tables.degraded_table(search))
     print_table(tables.step_table(search))
+    print_table(tables.frontier_table(search))
     where = f"Bundle: {out / 'bundle'}", *notes, f"Report: {out / 'report.html'}"
     print(*tables.compress_summary(search), *where, sep="\n")
     save_json(json, search)
-    if result["breach"]:
+    if compressed.failed:
         raise Exit(1)

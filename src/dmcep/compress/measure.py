@@ -1,6 +1,6 @@
 """Measures a model's exported graphs against the original's, on `val`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
@@ -19,6 +19,7 @@ from dmcep.export.exported import ExportedModel
 from dmcep.export.graphs import Graph, lower, variants
 from dmcep.export.trace import trace
 from dmcep.export.writer import selftest_frames
+from dmcep.model.architecture import TaskSpec
 from dmcep.model.counting import gflops
 from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
@@ -31,6 +32,7 @@ from dmcep.vision.spec import TARGETS, Precision, Target
 
 TIMING_S = 0.6
 _GRAPHS_KEPT = 4
+Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -61,43 +63,45 @@ class Measurer:
     costs: CostModel
 
     def __post_init__(self) -> None:
-        self._selftest = selftest_frames(self.original.spec.input, self.val)
+        self._specs: dict[Size, TaskSpec] = {}
         self.original_graph = trace(self.original)
         self._last_traced = self.original, self.original_graph
         # A graph of the last steps comes up again in the bundle, and need not be measured again.
-        self._exported = lru_cache(_GRAPHS_KEPT)(self.pinned)
+        self._exported = lru_cache(_GRAPHS_KEPT)(self._opened)
         self._degraded_drops = lru_cache(_GRAPHS_KEPT)(self._measure_degraded)
         order = sorted(TARGETS, key=lambda target: target != self.target)
-        self.baselines = [self.open(lower(self.original_graph, x, "fp32", None)) for x in order]
+        graphs = [lower(self.original_graph, target, "fp32", None) for target in order]
+        self.baselines = [self.open(self.original, graph) for graph in graphs]
 
     def traced(self, model: Model) -> onnx.ModelProto:
         if self._last_traced[0] is not model:
             self._last_traced = model, trace(model)
         return self._last_traced[1]
 
-    def open(self, graph: Graph, backend: str | None = None) -> ExportedModel:
-        exported = self._exported(graph)
-        return exported if backend in (None, exported.fastest) else self.pinned(graph, backend)
+    def open(self, model: Model, graph: Graph, backend: str | None = None) -> ExportedModel:
+        exported = self._exported(graph, self._size(model))
+        return (
+            exported if backend in (None, exported.fastest) else self.pinned(model, graph, backend)
+        )
 
     def export(self, model: Model) -> ExportedModel:
         """For the target, in INT8 if the model is calibrated for it."""
         ranges = model.int8.get(self.target)
-        return self.open(
-            lower(self.traced(model), self.target, "int8" if ranges else "fp16", ranges)
-        )
+        precision: Precision = "int8" if ranges else "fp16"
+        return self.open(model, lower(self.traced(model), self.target, precision, ranges))
 
     def shipped(self, model: Model, own: ExportedModel, spares: bool = True) -> list[ExportedModel]:
         """`own` and the other graphs that hold the budget: one for each target, and `spares`."""
-        kept, traced = [own], self.traced(model)
+        kept, traced, opened = [own], self.traced(model), partial(self.open, model)
         for target in TARGETS:
             mine, ranges = target == self.target, model.int8.get(target)
             precision = own.graph.precision if mine else "int8" if ranges else "fp16"
-            for other in map(self.open, variants(traced, target, precision, ranges)[mine:]):
+            for other in map(opened, variants(traced, target, precision, ranges)[mine:]):
                 if not spares and any(each.graph.target == target for each in kept):
                     break
                 fault = self.breach(other) if spares or other.graph.precision == "int8" else None
                 if not fault and (target, precision) == ("cpu", "int8"):
-                    plain = self.open(lower(traced, target, "fp32", None))
+                    plain = opened(lower(traced, target, "fp32", None))
                     int8_ms, float_ms = self.latencies_ms([(model, other), (model, plain)])
                     fault = "is slower" * (int8_ms > float_ms)
                 if not fault:
@@ -106,7 +110,7 @@ class Measurer:
                     name = other.graph.precision.upper()
                     log.info("A %s graph in %s is left out: it %s", target, name, fault)
             if not any(each.graph.target == target for each in kept):
-                kept.append(self.open(lower(traced, target, "fp32", None)))
+                kept.append(opened(lower(traced, target, "fp32", None)))
         return kept
 
     def metrics(self, model: Model, exported: ExportedModel, before_int8: bool) -> Metrics:
@@ -136,7 +140,8 @@ class Measurer:
     def out_of_reach(self, model: Dmcep, reach: float) -> bool:
         """Whether it is over `reach` points beyond the budget. PyTorch spares it an export."""
         budget, original = self.budget, self.baselines[0].validation
-        new = with_chosen_thresholds(evaluate(torch_pipeline(model), self.val))
+        val = self.val.at(model.spec.input)
+        new = with_chosen_thresholds(evaluate(torch_pipeline(model), val))
         if reach:
             return (
                 100 * (original.overall.map50_95 - new.overall.map50_95) > budget.max_drop + reach
@@ -148,14 +153,38 @@ class Measurer:
         """Timed interleaved, or estimated by the cost model where no engine can run."""
         if not BACKENDS[runs[0][1].fastest].timed:
             return [self.costs.total_ms(model, each.graph.precision) for model, each in runs]
-        feed = to_feed(self._selftest[:1])
-        jobs = {each: partial(each.backends[each.fastest], feed) for _, each in runs}
+        jobs = {x: partial(x.backends[x.fastest], to_feed(x.selftest[:1])) for _, x in runs}
         timed = time_interleaved(jobs, TIMING_S)
         return [timed[each].p50_ms for _, each in runs]
 
-    def pinned(self, graph: Graph, backend: str | None = None) -> ExportedModel:
+    def pixels_to_boxes_ms(self, runs: Sequence[tuple[Model, ExportedModel]]) -> list[float]:
+        """On a `val` frame at its own size. Where no engine can run, only the host is timed."""
+        pair = self.val.samples[0].read(self.val.spec.depth is not None)
+        timed = BACKENDS[runs[0][1].fastest].timed
+        jobs: dict[ExportedModel, Callable[[], object]] = {
+            each: partial(each.pipeline(), *pair)
+            if timed
+            else partial(each.pipeline().prepare, pair)
+            for _, each in runs
+        }
+        times = time_interleaved(jobs, TIMING_S)
+        engines_ms = [0.0] * len(runs) if timed else self.latencies_ms(runs)
+        return [times[each].p50_ms + ms for (_, each), ms in zip(runs, engines_ms, strict=True)]
+
+    def pinned(self, model: Model, graph: Graph, backend: str | None = None) -> ExportedModel:
         """Newly opened, to run on `backend`."""
-        return ExportedModel(graph, self.original.spec, self._selftest, self.val, backend)
+        return self._opened(graph, self._size(model), backend)
+
+    def _size(self, model: Model) -> Size:
+        """Stands in for the model's spec in a cache's key."""
+        self._specs.setdefault(
+            size := (model.spec.input.height, model.spec.input.width), model.spec
+        )
+        return size
+
+    def _opened(self, graph: Graph, size: Size, backend: str | None = None) -> ExportedModel:
+        val = self.val.at((spec := self._specs[size]).input)
+        return ExportedModel(graph, spec, selftest_frames(spec.input, val), val, backend)
 
     def _measure_degraded(self, exported: ExportedModel) -> dict[str, Drop]:
         return {
@@ -168,5 +197,5 @@ class Measurer:
         return self._degraded(self.baselines[0])
 
     def _degraded(self, exported: ExportedModel) -> dict[str, Evaluation]:
-        conditions = task_of(self.val.spec).degradations
-        return evaluate_degraded(exported.pipeline(), self.val, conditions, self.degraded_frames)
+        conditions, val = task_of(self.val.spec).degradations, self.val.at(exported.spec.input)
+        return evaluate_degraded(exported.pipeline(), val, conditions, self.degraded_frames)

@@ -20,6 +20,10 @@ class CompressRecipe:
     """None means tensorrt where there is a GPU, and otherwise cpu."""
     minutes: float = 30
     """The time budget. Fine-tuning is shortened, and rounds are dropped, to end within it."""
+    frontier: int = 4
+    """The most bundles to finish, from one that loses nothing to the fastest."""
+    min_fps: float | None = None
+    """Ship the most accurate bundle that reaches this rate from pixels to boxes."""
     free_channels: bool = True
     """Before the rounds, remove as many channels as the budget bears with no fine-tuning."""
     rounds: int = 3
@@ -28,6 +32,12 @@ class CompressRecipe:
     """The share of the remaining time that the first round takes out."""
     recoverable: float = 3.0
     """The points beyond the budget that its level and SMCFA cuts may cost before fine-tuning."""
+    merge_streams: bool = True
+    """Join the two backbones before their channels are pruned."""
+    layers: float = 1.0
+    """How much of the time in removable layers the first round takes out."""
+    smallest_input: float = 0.5
+    """The smallest input to try, as a share of the original's side."""
     relu: float = 1.0
     """The share of activations that fine-tuning turns from SiLU into ReLU."""
     calibration_frames: int = CALIBRATION_FRAMES
@@ -55,7 +65,9 @@ class CompressRecipe:
     def __post_init__(self) -> None:
         check_range(self, 0, math.inf, "minutes", "rounds", "recoverable")
         check_range(self, 0, 0.95, "cut")
-        check_range(self, 0, 1, "relu")
-        check_range(self, 1, math.inf, "calibration_frames", "degraded_frames")
+        check_range(self, 0, 1, "relu", "layers", "smallest_input")
+        check_range(self, 1, math.inf, "calibration_frames", "degraded_frames", "frontier")
+        if self.min_fps is not None:
+            check_range(self, 0.001, 1e6, "min_fps")
         for schedule in self.recovery, self.qat:
             check_range(schedule, 1, math.inf, "steps_per_epoch")

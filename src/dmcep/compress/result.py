@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dmcep.compress.budget import Budget
+from dmcep.compress.frontier import Point
 from dmcep.compress.measure import Measurer, Metrics
 from dmcep.compress.passes.base import Step
-from dmcep.compress.search import GRAPH
+from dmcep.compress.search import PassRunner
 from dmcep.data.frames import FrameSet
 from dmcep.eval.bootstrap import compare
 from dmcep.eval.diagnosis import diagnose, missed_objects
@@ -14,7 +15,6 @@ from dmcep.eval.evaluate import evaluate
 from dmcep.eval.losses import Drop
 from dmcep.eval.robustness import evaluate_degraded
 from dmcep.export.exported import ExportedModel
-from dmcep.export.graphs import Graph
 from dmcep.runtime.profile import Profile
 from dmcep.tasks import task_of
 from dmcep.vision.spec import Precision, Target
@@ -29,6 +29,18 @@ class StepRow(Metrics):
     kept: bool
     reason: str | None
     bundle: str | None
+
+
+@dataclass(frozen=True)
+class FrontierRow(Metrics):
+    """A finished bundle. Its accuracy is on `val`."""
+
+    bundle: str
+    fps: float
+    """From pixels to boxes."""
+    input: tuple[int, int]
+    """The network's width and height."""
+    chosen: bool
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,14 @@ class CompressResult:
     steps: list[StepRow]
     result: Summary
     profiles: dict[str, Profile]
+    frontier: list[FrontierRow]
+    min_fps: float | None
+
+    @property
+    def failed(self) -> bool:
+        """The bundle is over the budget, or slower than was asked for."""
+        (chosen,) = (row for row in self.frontier if row.chosen)
+        return bool(self.result.breach or chosen.breach) or chosen.fps < (self.min_fps or 0)
 
     def to_json(self, pictures: bool = False) -> dict[str, Any]:
         """The content of ladder.json."""
@@ -69,31 +89,37 @@ class CompressResult:
         return content
 
 
-def step_rows(measurer: Measurer, steps: list[Step], final: Step) -> list[StepRow]:
+def step_rows(runner: PassRunner, final: Step, points: list[Point]) -> dict[Step, StepRow]:
     """The machine drifts during a search, so the kept steps are timed once more, together."""
-    runs = []
-    for step in final.lineage:
-        graph = Graph(measurer.target, step.metrics.precision, (step.folder / GRAPH).read_bytes())
-        runs.append((step.model, measurer.pinned(graph, step.metrics.backend)))
-    times_ms = measurer.latencies_ms(runs)
-    kept_ms, rows = dict(zip(final.lineage, times_ms, strict=True)), []
-    for step in steps:
-        ms, kept = kept_ms.get(step, times_ms[0] / step.metrics.speedup), step in kept_ms
-        fault = step.fault(step.parent) if step.parent else None
+    finished = [point.step for point in points]
+    timed = list(dict.fromkeys([*final.lineage, *finished]))
+    times_ms = runner.measurer.latencies_ms([(x.model, runner.exported(x)) for x in timed])
+    kept_ms, rows = dict(zip(timed, times_ms, strict=True)), {}
+    for step in runner.steps:
+        ms, kept = kept_ms.get(step, times_ms[0] / step.metrics.speedup), step in final.lineage
+        fault = step.metrics.breach or (step.fault(step.parent) if step.parent else None)
+        fault = fault or "is for another bundle of the frontier" * any(
+            step in x.lineage for x in finished
+        )
         bundle = f"{step.folder.parent.name}/{step.folder.name}/bundle"
-        rows.append(
-            StepRow(
-                **asdict(replace(step.metrics, latency_ms=ms, speedup=times_ms[0] / ms)),
-                step=step.name,
-                detail=step.result.detail,
-                training_steps=step.result.training_steps,
-                awaits_fine_tuning=step.awaits_fine_tuning,
-                kept=kept,
-                reason=None if kept else fault or "was not built on",
-                bundle=None if step.metrics.breach else bundle,
-            )
+        rows[step] = StepRow(
+            **asdict(replace(step.metrics, latency_ms=ms, speedup=times_ms[0] / ms)),
+            step=step.name,
+            detail=step.result.detail,
+            training_steps=step.result.training_steps,
+            awaits_fine_tuning=step.awaits_fine_tuning,
+            kept=kept,
+            reason=None if kept else fault or "was not built on",
+            bundle=None if step.metrics.breach else bundle,
         )
     return rows
+
+
+def frontier_row(point: Point, row: StepRow, bundle: str, chosen: bool) -> FrontierRow:
+    metrics = replace(point.step.metrics, latency_ms=row.latency_ms, speedup=row.speedup)
+    size = point.step.model.spec.input
+    shape = size.width, size.height
+    return FrontierRow(**asdict(metrics), bundle=bundle, fps=point.fps, input=shape, chosen=chosen)
 
 
 def summarize(
@@ -101,12 +127,13 @@ def summarize(
 ) -> Summary:
     budget, count = measurer.budget, measurer.degraded_frames
     detectors = [measurer.baselines[0].pipeline(), exported.pipeline()]
-    before, after = (evaluate(detector, frames) for detector in detectors)
+    runs = [(detector, frames.at(detector.spec)) for detector in detectors]
+    before, after = (evaluate(*run) for run in runs)
     comparison = compare(before, after)
 
     guarded = task_of(frames.spec).degradations
     conditions = [*guarded, *task_of(frames.spec).blankings]
-    harmed, also = (evaluate_degraded(each, frames, conditions, count) for each in detectors)
+    harmed, also = (evaluate_degraded(*run, conditions, count) for run in runs)
     drops = {name: compare(harmed[name], also[name]).map50_95 for name in harmed}
     return Summary(
         split,

@@ -1,7 +1,9 @@
 """The main job: run the passes, and write the fastest model that holds the budget."""
 
 import copy
+import shutil
 import time
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,12 +12,14 @@ import torch
 
 from dmcep.compress.cache import FOLDER, Cache, holds_a_run
 from dmcep.compress.costs import COST_MODELS
+from dmcep.compress.frontier import finished_models, frontier
 from dmcep.compress.measure import Measurer
 from dmcep.compress.passes.base import Step
 from dmcep.compress.passes.distill import follow_fine_tuning
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.compress.result import CompressResult, step_rows, summarize
-from dmcep.compress.search import PassRunner, stages
+from dmcep.compress.result import CompressResult, frontier_row, step_rows, summarize
+from dmcep.compress.search import PassRunner
+from dmcep.compress.stages import extra_round, stages
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256, write_atomic, write_json
 from dmcep.core.log import log
@@ -30,6 +34,7 @@ from dmcep.model.device import pick_device
 from dmcep.model.imported import ImportedModel, Model
 from dmcep.model.network import Dmcep
 from dmcep.reports.compress_page import compress_html
+from dmcep.runtime.backends import usable_backends
 from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.loading import device_of
 from dmcep.runtime.profile import read_profile
@@ -38,6 +43,7 @@ from dmcep.train.distributed import get_distributed
 from dmcep.vision.spec import Target
 
 _FILES = ("model.safetensors", "ladder.json", "report.html")
+_FRONTIER = "frontier"
 _BUNDLES = ("bundle", "baseline")
 
 
@@ -54,6 +60,11 @@ def compress(
     _check_output(out, checkpoint)
     original, digest = _opened(checkpoint, device)
     target: Target = recipe.target or ("tensorrt" if torch.cuda.is_available() else "cpu")
+    if recipe.min_fps and not (costs_file or usable_backends(target)):
+        raise DmcepError(
+            "--min-fps needs the target's times, and no TensorRT engine can run here. Give --costs "
+            "with a file from `dmcep profile` on the target, or use --target cpu."
+        )
     dataset, spec = dataset.for_classes(original.spec.names), original.spec.input
     used = ["train", "val", *["test"] * ("test" in dataset.splits)]
     # Every split is read now, so that a bad file stops the run before the long work.
@@ -71,20 +82,31 @@ def compress(
 
     log.info("Compressing for %s", target)
     runner = PassRunner(measurer, cache, splits["train"], provenance, budget_s)
-    final = runner.search(stages(recipe))
+    deeper = partial(extra_round, recipe)
+    finished = finished_models(runner, stages(recipe), deeper, recipe.frontier, recipe.min_fps)
     get_distributed().broadcast(None)  # No more fine-tuning.
 
     log.info("Measuring the result")
-    graphs, model = _shipped(measurer, runner.steps, final)
-    rows = step_rows(measurer, runner.steps, final)
-    *_, last = (row for row in rows if row.kept)
+    points, chosen = frontier(runner, finished, recipe.min_fps)
+    graphs, model = _shipped(runner, chosen.step)
+    by_step = step_rows(runner, chosen.step, points)
+    rows, last = list(by_step.values()), by_step[chosen.step]
     summary = summarize(measurer, last, graphs[0], used[-1], splits[used[-1]])
     # ladder.json goes first and comes last, so it never describes another run's bundle.
     (out / "ladder.json").unlink(missing_ok=True)
     write_bundle(out / "baseline", measurer.baselines, rows[0].gflops, provenance, "all")
-    if names := [step.folder.name for step in final.lineage[1:]]:
-        provenance["steps"] = ", ".join(names)
-    write_bundle(out / "bundle", graphs, last.gflops, provenance, "all")
+    write_bundle(out / "bundle", graphs, last.gflops, _made_by(chosen.step, provenance), "all")
+    shutil.rmtree(out / _FRONTIER, ignore_errors=True)
+    bundles = []
+    for number, point in enumerate(points, 1):
+        step, row = point.step, by_step[point.step]
+        folder = f"{_FRONTIER}/{number}"
+        if point is chosen:
+            shutil.copytree(out / "bundle", out / folder)
+        else:
+            own = _shipped(runner, step)[0]
+            write_bundle(out / folder, own, row.gflops, _made_by(step, provenance), "fastest")
+        bundles.append(frontier_row(point, row, folder, point is chosen))
     if isinstance(model, Dmcep):
         save_checkpoint(model, out / "model.safetensors")
     else:  # An earlier run's would pass for this one's.
@@ -96,7 +118,15 @@ def compress(
     }
     hardware = device_of(last.backend)
     result = CompressResult(
-        target, recipe.budget, hardware, dataset.synthetic, rows, summary, profiles
+        target,
+        recipe.budget,
+        hardware,
+        dataset.synthetic,
+        rows,
+        summary,
+        profiles,
+        bundles,
+        recipe.min_fps,
     )
     write_atomic(out / "report.html", compress_html(result.to_json(pictures=True)).encode())
     write_json(out / "ladder.json", result.to_json())
@@ -128,15 +158,19 @@ def _opened(path: Path, device: str | None) -> tuple[Model, str]:
     ]
 
 
-def _shipped(
-    measurer: Measurer, steps: list[Step], final: Step
-) -> tuple[list[ExportedModel], Model]:
+def _made_by(final: Step, provenance: dict[str, str]) -> dict[str, str]:
+    names = ", ".join(step.folder.name for step in final.lineage[1:])
+    return provenance | {"steps": names} if names else provenance
+
+
+def _shipped(runner: PassRunner, final: Step) -> tuple[list[ExportedModel], Model]:
     """The graphs that hold the budget, and their model with only those graphs' calibrations."""
-    model = copy.deepcopy(final.model)
+    measurer, model = runner.measurer, copy.deepcopy(final.model)
     graph = measurer.export(model).graph if final.parent else measurer.baselines[0].graph
     # If INT8 was undone on the target, it may still suit the other one.
-    model.int8 = model.int8 or next((x.model.int8 for x in steps if x.model.int8), {})
-    graphs = measurer.shipped(model, measurer.open(graph, final.metrics.backend))
+    calibrated = (x.model.int8 for x in runner.steps if x.parent is final and x.model.int8)
+    model.int8 = model.int8 or next(calibrated, {})
+    graphs = measurer.shipped(model, measurer.open(model, graph, final.metrics.backend))
     kept = {each.graph.target for each in graphs if each.graph.precision == "int8"}
     model.int8 = {target: ranges for target, ranges in model.int8.items() if target in kept}
     return graphs, model
@@ -145,7 +179,7 @@ def _shipped(
 def _check_output(out: Path, checkpoint: Path) -> None:
     if out.is_file():
         raise DmcepError(f"{out} is a file, but the output is a folder. Choose another --out.")
-    replaced = [out / name for name in (*_FILES, FOLDER)]
+    replaced = [out / name for name in (*_FILES, FOLDER, _FRONTIER)]
     taken = [*replaced, *(out / name for name in _BUNDLES)]
     if any(checkpoint.resolve().is_relative_to(path.resolve()) for path in taken):
         raise DmcepError(f"{checkpoint} would be replaced by the result. Choose another --out.")

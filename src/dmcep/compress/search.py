@@ -1,4 +1,4 @@
-"""The passes in their order, and the search that keeps each stage that pays."""
+"""Runs the stages, and keeps each that pays."""
 
 import time
 from collections.abc import Callable
@@ -9,58 +9,22 @@ from typing import Any
 from dmcep.compress.cache import Cache, key_of
 from dmcep.compress.measure import Measurer, Metrics
 from dmcep.compress.passes.base import Context, Pass, PassResult, Step
-from dmcep.compress.passes.channels import FreeChannels, PruneChannels
-from dmcep.compress.passes.distill import Distill, DistillAgain, gentler, longer
-from dmcep.compress.passes.fusion_weights import ConstantFusion, PooledFusion
-from dmcep.compress.passes.levels import PruneLevels
-from dmcep.compress.passes.mixed_precision import FloatFallback, Int8Inputs
-from dmcep.compress.passes.ptq import Ptq
-from dmcep.compress.passes.qat import Qat
-from dmcep.compress.passes.smcfa import PruneSmcfa
-from dmcep.compress.recipe import CompressRecipe
+from dmcep.compress.passes.ptq import PTQ_COST
+from dmcep.compress.stages import Stage
 from dmcep.core.config import parse
 from dmcep.core.files import write_atomic
 from dmcep.core.log import log
 from dmcep.data.frames import FrameSet
+from dmcep.export.exported import ExportedModel
+from dmcep.export.graphs import Graph
 from dmcep.export.writer import write_bundle
 from dmcep.model.architecture import Int8Ranges
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.imported import ImportedModel, Model
-from dmcep.train.recipe import Schedule
 
-Stage = list[Pass[Any]]
-"""Passes that are kept or undone together, by whether the last leaves a faster model in budget."""
 GRAPH, _CHECKPOINT, _STATE = "graph.onnx", "model.safetensors", "resume.safetensors"
-_FITTING_FRAMES = 32
 _PUBLISHING_COST = 5
 """In units of the time that it takes to measure the original."""
-
-
-def stages(recipe: CompressRecipe) -> list[Stage]:
-    tuning, frames = recipe.recovery, min(_FITTING_FRAMES, recipe.calibration_frames)
-    probe = Schedule(batch=tuning.batch, crop=tuning.crop, seed=tuning.seed, augment=tuning.augment)
-
-    def pruning_round(depth: float) -> Stage:
-        # Once a round has failed at half depth too, ReLU or constant weights may be the cause.
-        bold, reach = depth > 0.25, depth * recipe.recoverable
-        return [
-            *[ConstantFusion(frames)] * bold,
-            *[PruneLevels(probe, reach), PruneSmcfa(frames, reach)] * (reach > 0),
-            PruneChannels(probe, (1 - recipe.cut) ** depth),
-            Distill(tuning, recipe.relu * bold),
-            DistillAgain(gentler(tuning), recipe.relu * bold),
-            DistillAgain(longer(tuning), recipe.relu * bold),
-        ]
-
-    return [
-        [ConstantFusion(frames)],
-        [PooledFusion(frames, tuning.seed)],
-        [PruneSmcfa(frames)],
-        [PruneLevels(probe)],
-        [FreeChannels(probe)] * recipe.free_channels,
-        *(pruning_round(0.5**number) for number in range(recipe.rounds)),
-        [Ptq(recipe.calibration_frames), Qat(recipe.qat), FloatFallback(), Int8Inputs()],
-    ]
 
 
 class PassRunner:
@@ -81,20 +45,43 @@ class PassRunner:
         self._measuring_s = budget_s - self._left_s
         self._left_s -= _PUBLISHING_COST * self._measuring_s
 
-    def search(self, stages: list[Stage]) -> Step:
-        """The fastest step within the budget."""
+    def search(self, stages: list[Stage], finishing: Stage) -> Step:
+        """The fastest step within the budget, before `finishing`."""
         best = self.steps[0]
         context = self._context(best, best)
-        forecasts_s = [sum(each.forecast_s(context) for each in stage) for stage in stages]
+        forecasts_s = [sum(x.forecast_s(context) for x in each) for each in (*stages, finishing)]
         for number, stage in enumerate(stages):
-            context = self._context(best, best)
-            if all(each.applies(best.model, context) for each in stage if each.required):
-                left_s = max(min(sum(forecasts_s[number:]), self._left_s), 0)
-                step = self._run_stage(stage, best, left_s + _PUBLISHING_COST * self._measuring_s)
-                best = best if step.fault(best) else step
+            step = self.run_stage(stage, best, sum(forecasts_s[number:]))
+            best = best if step.fault(best) else step
         return best
 
-    def _run_stage(self, stage: Stage, start: Step, left_s: float) -> Step:
+    def finish(self, start: Step, finishing: Stage) -> Step:
+        step = self.run_stage(finishing, start)
+        return start if step.fault(start) else step
+
+    @property
+    def can_finish_another(self) -> bool:
+        return self._left_s > PTQ_COST * self._measuring_s
+
+    @property
+    def tuned(self) -> list[Step]:
+        """The fine-tuned models in float, each as its last fine-tuning left it."""
+        trained = [x for x in self.steps if x.result.training_steps and not x.model.int8]
+        return [step for step in trained if not any(later.parent is step for later in trained)]
+
+    def exported(self, step: Step) -> ExportedModel:
+        graph = Graph(
+            self.measurer.target, step.metrics.precision, (step.folder / GRAPH).read_bytes()
+        )
+        return self.measurer.pinned(step.model, graph, step.metrics.backend)
+
+    def run_stage(self, stage: Stage, start: Step, forecast_s: float = 0) -> Step:
+        """Its last step, or `start` if it does not apply. `forecast_s` is for all that is left."""
+        context = self._context(start, start)
+        if not all(each.applies(start.model, context) for each in stage if each.required):
+            return start
+        forecast_s = forecast_s or sum(each.forecast_s(context) for each in stage)
+        left_s = max(min(forecast_s, self._left_s), 0) + _PUBLISHING_COST * self._measuring_s
         step, end_s = start, self._left_s - left_s
         for index, each in enumerate(stage):
             context = self._context(start, step)
@@ -116,7 +103,8 @@ class PassRunner:
 
     def _context(self, start: Step, current: Step) -> Context:
         times_s = self._left_s, self._measuring_s
-        return Context(self.train, self.measurer, self.cache, self.steps, start, current, *times_s)
+        train = self.train.at(current.model.spec.input)
+        return Context(train, self.measurer, self.cache, self.steps, start, current, *times_s)
 
     def _step(self, name: str, key: str, run: Callable[[Path], PassResult | None]) -> Step | None:
         folder = self.cache.folder_for(f"{len(self.steps) + 1:02d}-{name}", key)

@@ -27,6 +27,7 @@ class FrameSet:
         samples = dataset.samples(split)
         self.samples: list[Sample] = []
         self.spec, self.class_count = spec, len(dataset.names)
+        self._source, self._resized = (dataset, split), dict[tuple[int, int], FrameSet]()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.labels: list[Labels] = []
@@ -46,6 +47,14 @@ class FrameSet:
 
     def __iter__(self) -> Iterator[tuple[Frame, Labels]]:
         return self.pick(range(len(self)))
+
+    def at(self, spec: InputSpec) -> "FrameSet":
+        """The same frames for a network that differs only in its input's size."""
+        if (size := (spec.height, spec.width)) == (self.spec.height, self.spec.width):
+            return self
+        if size not in self._resized:
+            self._resized[size] = FrameSet(*self._source, spec)
+        return self._resized[size]
 
     def frame(self, index: int) -> Frame:
         shape = self.spec.height, self.spec.width

@@ -9,9 +9,12 @@ _TAPS = (1, 3)
 
 
 class Backbone(nn.Module):
-    def __init__(self, planes: int, architecture: Architecture) -> None:
+    def __init__(self, planes: int, architecture: Architecture, streams: int = 1) -> None:
         super().__init__()
-        c = architecture.channels
+
+        def c(at_full_width: int) -> int:
+            return streams * architecture.channels(at_full_width)
+
         self.stem = nn.Sequential(
             Conv(planes, c(32), 3),
             Conv(c(32), c(64), 3, 2),

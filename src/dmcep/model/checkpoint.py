@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,6 +22,7 @@ from dmcep.model.smcfa import Smcfa
 
 FORMAT = 3
 LARGEST_MB = 4000
+PACKAGED = Path(str(files("dmcep") / "demo.safetensors"))
 _KEY = "dmcep"
 
 
@@ -123,7 +125,9 @@ def _rebuild(header: Header) -> Dmcep:
             pooled = f"dwmff.{level}.weights.predict" in header.layers
             fusion.weights = PooledWeights(1) if pooled else None
     for name, unit in list(model.convs()):
-        layer = header.layers[name]
+        if not (layer := header.layers.get(name)):
+            model.set_submodule(name, torch.nn.Identity())
+            continue
         shaped = Conv(
             layer.inputs,
             layer.outputs,

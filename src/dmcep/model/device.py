@@ -1,6 +1,7 @@
 """Where PyTorch computes, and in which precision."""
 
 import os
+from functools import cache
 
 import torch
 
@@ -21,6 +22,7 @@ def pick_device(name: str | None = None) -> torch.device:
     return device
 
 
+@cache
 def fast_dtype(device: torch.device) -> torch.dtype:
     """The narrowest type that `device` computes natively. Emulated bfloat16 is very slow."""
     if device.type == "cuda":

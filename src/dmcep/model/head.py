@@ -52,10 +52,10 @@ def _output_layer(inputs: int, bias: Tensor) -> Conv:
     return layer
 
 
-def cell_grid(height: int, width: int) -> Tensor:
+def cell_grid(height: int, width: int, strides: tuple[int, ...] = STRIDES) -> Tensor:
     """Centre x, centre y and stride of each cell, in pixels and in the head's order."""
     levels = []
-    for stride in STRIDES:
+    for stride in strides:
         rows, columns = (torch.arange(stride / 2, side, stride) for side in (height, width))
         y, x = torch.meshgrid(rows, columns, indexing="ij")
         levels.append(torch.stack([x, y, torch.full_like(x, stride)], -1).flatten(0, 1))

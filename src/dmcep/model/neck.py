@@ -26,7 +26,8 @@ class Sppcspc(nn.Module):
 class Neck(nn.Module):
     def __init__(self, inputs: tuple[int, ...], architecture: Architecture) -> None:
         super().__init__()
-        self.widths = c3, c4, c5 = tuple(map(architecture.channels, (128, 256, 512)))
+        c3, c4, c5 = map(architecture.channels, (128, 256, 512))
+        self.widths = (c3, c4, c5)[: architecture.heads]
 
         def elan(channels: int, joins_deeper: bool) -> Elan:
             return Elan((1 + joins_deeper) * channels, channels, channels // 2, channels, _TAPS)
@@ -43,6 +44,15 @@ class Neck(nn.Module):
         self.top_down3 = elan(c3, has_p4)
         self.down3, self.down4 = Downsample(c3, c4 // 2), Downsample(c4, c5 // 2)
         self.bottom_up4, self.bottom_up5 = elan(c4, has_p4), elan(c5, has_p5)
+        self.end_at(architecture.heads)
+
+    def end_at(self, heads: int) -> None:
+        """Drop the bottom-up path beyond that many levels."""
+        self.widths = self.widths[:heads]
+        for level in range(3 + heads, 6):
+            for name in f"down{level - 1}", f"bottom_up{level}":
+                if hasattr(self, name):
+                    delattr(self, name)
 
     def readers(self, level: int) -> list[Conv]:
         """The 1x1 convolutions through which a level's fused features enter."""
@@ -58,8 +68,12 @@ class Neck(nn.Module):
             for x in levels[1:2]
         ]
         p3 = self.top_down3(_joined(self.lateral3(levels[0]), *(self.up4(x) for x in middle)))
-        p4 = self.bottom_up4(self.down3(p3, *middle))
-        return [p3, p4, self.bottom_up5(self.down4(p4, *top))]
+        outputs = [p3]
+        if len(self.widths) > 1:
+            outputs.append(self.bottom_up4(self.down3(p3, *middle)))
+        if len(self.widths) > 2:
+            outputs.append(self.bottom_up5(self.down4(outputs[1], *top)))
+        return outputs
 
 
 def _joined(*parts: Tensor) -> Tensor:

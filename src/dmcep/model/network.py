@@ -1,7 +1,6 @@
 """DMCEP: a backbone per stream, DWMFF and SMCFA at three levels, a neck and a head."""
 
 from collections.abc import Iterator
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +17,8 @@ from dmcep.vision.preprocess import Feed
 
 CANDIDATES = 512
 """Cells that are decoded per frame. An object lights up about ten."""
+BOTH = "both"
+"""The name of a backbone that takes both streams."""
 
 
 class Dmcep(nn.Module):
@@ -27,15 +28,21 @@ class Dmcep(nn.Module):
         self.int8: Calibrations = {}
         shape = spec.architecture
         planes = {"image": spec.input.channels, "depth": 2}
-        backbones: dict[str, Backbone | C2fBackbone] = {
-            stream: (C2fBackbone if shape.family == "c2f" else Backbone)(planes[stream], shape)
-            for stream in shape.streams
-        }
-        widths = backbones[shape.streams[0]].widths
+        early = shape.fusion == "early" and len(shape.streams) == 2
+        kind = C2fBackbone if shape.family == "c2f" else Backbone
+        backbones: dict[str, Backbone | C2fBackbone] = (
+            {BOTH: Backbone(sum(planes.values()), shape, streams=2)}
+            if early
+            else {stream: kind(planes[stream], shape) for stream in shape.streams}
+        )
+        widths = next(iter(backbones.values())).widths
         weighted = len(backbones) == 2 and shape.fusion == "dwmff"
         fused = tuple(len(backbones) * width for width in widths)
         self.backbones = nn.ModuleDict(backbones)
-        self.dwmff = nn.ModuleList(Dwmff(c) if weighted else Concatenation() for c in widths)
+        self.dwmff = nn.ModuleList(
+            Conv(c, c, activation="relu") if early else Dwmff(c) if weighted else Concatenation()
+            for c in widths
+        )
         self.smcfa = nn.ModuleList(Smcfa(channels, shape.smcfa) for channels in fused)
         self.neck = C2fNeck(fused) if shape.family == "c2f" else Neck(fused, shape)
         self.head = Head(self.neck.widths, max(shape.channels(256), 32), len(spec.names))
@@ -48,12 +55,17 @@ class Dmcep(nn.Module):
     def fused(self, image: Tensor, depth: Tensor | None = None) -> list[Tensor]:
         """Each level's features after fusion."""
         dtype = next(self.parameters()).dtype
-        inputs = {"image": image.to(dtype) * (1 / 255), "depth": depth}
-        streams = [
-            backbone(cast(Tensor, inputs[name]).to(dtype))
-            for name, backbone in self.backbones.items()
-        ]
+        inputs = {"image": image.to(dtype) * (1 / 255)}
+        if depth is not None:
+            inputs["depth"] = depth.to(dtype)
+        if BOTH in self.backbones:
+            inputs[BOTH] = torch.cat(list(inputs.values()), 1)
+        streams = [backbone(inputs[name]) for name, backbone in self.backbones.items()]
         return [fuse(*pair) for fuse, *pair in zip(self.dwmff, *streams, strict=True)]
+
+    def cells(self, height: int, width: int) -> Tensor:
+        with self.device:
+            return cell_grid(height, width, self.spec.architecture.strides)
 
     def convs(self) -> Iterator[tuple[str, Conv]]:
         return ((name, unit) for name, unit in self.named_modules() if isinstance(unit, Conv))
@@ -80,7 +92,7 @@ class Decoded(nn.Module):
         super().__init__()
         self.network = network
         size = network.spec.input
-        self.register_buffer("cells", cell_grid(size.height, size.width).to(network.device))
+        self.register_buffer("cells", network.cells(size.height, size.width))
         self.count = min(CANDIDATES, len(self.cells))
 
     def forward(self, image: Tensor, depth: Tensor | None = None) -> tuple[Tensor, Tensor]:

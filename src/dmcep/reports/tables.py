@@ -51,6 +51,23 @@ def step_table(search: dict[str, Any]) -> Table:
     return Table("Compression steps, on val", header, rows, text_columns=(0, 7))
 
 
+def frontier_table(search: dict[str, Any]) -> Table:
+    rows = [
+        (
+            row["bundle"] + " (chosen)" * row["chosen"],
+            "{}x{} {}".format(*row["input"], row["precision"].upper()),
+            percent(row["map50_95"]),
+            f"{0 - row['drop']:+.2f}",
+            "~" * row["estimated"] + f"{row['speedup']:.1f}x",
+            "~" * row["estimated"] + f"{row['fps']:.0f}",
+            row["breach"] or "held",
+        )
+        for row in search["frontier"]
+    ]
+    header = ("bundle", "network", "mAP50-95", "change", "speed", "FPS", "budget")
+    return Table("Finished bundles, on val. FPS is from pixels to boxes", header, rows, (0, 1, 6))
+
+
 def class_table(classes: dict[str, Any], title: str) -> Table:
     judged = any("verdict" in each for each in classes.values())
     rows = [
@@ -93,9 +110,17 @@ def compress_summary(search: dict[str, Any]) -> list[str]:
         lines.append("No step fitted the budget, so the bundle is the original, only folded.")
     if absent := [name for name, each in result["classes"].items() if not each["objects"]]:
         lines.append(f"Not judged, with no objects in {result['split']}: {', '.join(absent)}.")
+    (chosen,) = (row for row in search["frontier"] if row["chosen"])
+    if chosen["fps"] < (search["min_fps"] or 0):
+        lines.append(
+            f"TOO SLOW: the fastest bundle gives {chosen['fps']:.0f} FPS from pixels to boxes, and "
+            f"--min-fps is {search['min_fps']:g}."
+        )
     unsure = sum(each["verdict"].startswith("too few") for each in result["classes"].values())
     if result["breach"]:
         return [*lines, f"OVER BUDGET on {result['split']}: {result['breach']}."]
+    if chosen["breach"]:
+        return [*lines, f"OVER BUDGET on val: {chosen['breach']}."]
     objects = sum(each["objects"] for each in result["classes"].values())
     if objects < _LEAST_OBJECTS or result["drop"]["interval95"][1] > budget:
         verdict = (

@@ -59,7 +59,7 @@ def assign(scores: Tensor, boxes: Tensor, cells: Tensor, targets: Targets) -> As
     # An object smaller than two fine cells may hold no cell's centre, so it borrows neighbours.
     inside = (offset <= half.clamp(min=STRIDES[0])).all(-1)
     reachable = (offset + half).amax(-1) < cells[:, 2] * (FIRST_BIN + BINS - 1)
-    coarsest = cells[:, 2] == STRIDES[-1]
+    coarsest = cells[:, 2] == cells[-1, 2]
     eligible = inside & (reachable | coarsest) & (targets.classes >= 0)[..., None]
 
     classes = targets.classes.clamp(min=0)

@@ -1,14 +1,19 @@
 """An epoch's batches. They depend only on the seed and the epoch, so a resumed run is exact."""
 
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
+import cv2
 import numpy as np
 import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
 
 from dmcep.core.errors import DmcepError
-from dmcep.core.parallel import core_count, ordered_map
+from dmcep.core.parallel import MOST_WORKERS, core_count, ordered_map
 from dmcep.data.augment import augmented_sample
 from dmcep.data.frames import FrameSet
 from dmcep.train.assigner import CROWD, Targets
@@ -19,6 +24,8 @@ from dmcep.vision.preprocess import Feed, to_feed
 from dmcep.vision.spec import STRIDES
 
 _ROOM = 1.5
+_STEPS_PER_WORKER = 8
+"""Fewer would not repay starting it."""
 
 
 def steps_per_epoch(frames: FrameSet, schedule: Schedule) -> int:
@@ -40,10 +47,45 @@ def finish_cost(frames: FrameSet, schedule: Schedule) -> float:
     return height * width / (min(crop, height) * min(crop, width)) if crop else 1
 
 
+def device_batches(
+    frames: FrameSet, schedule: Schedule, epoch: int, dist: Distributed, device: torch.device
+) -> Iterator[list[Tensor]]:
+    """The same batches as `batches`, on `device`: the boxes, the classes and each input."""
+
+    def tensors(feed: Feed, targets: Targets) -> list[Tensor]:
+        return [*targets, *map(torch.from_numpy, feed.values())]
+
+    if device.type != "cuda":
+        work = (tensors(*batch) for batch in batches(frames, schedule, epoch, dist))
+    else:
+        # Threads share one interpreter, and cannot keep a GPU busy.
+        build, steps = _builder(frames, schedule, epoch, dist), steps_per_epoch(frames, schedule)
+        cores = min(core_count() // dist.world_size - 1, MOST_WORKERS)
+        workers = max(min(cores, steps // _STEPS_PER_WORKER), 0) * hasattr(os, "fork")
+        work = DataLoader[Any](  # type: ignore[assignment]
+            range(steps),  # type: ignore[arg-type]
+            batch_size=None,
+            num_workers=workers,
+            collate_fn=lambda step: tensors(*build(step, padded=True)),  # type: ignore[arg-type]
+            pin_memory=True,
+            worker_init_fn=lambda _: cv2.setNumThreads(0),
+            multiprocessing_context="fork" if workers else None,
+        )
+    return ([each.to(device, non_blocking=True) for each in batch] for batch in work)
+
+
 def batches(
     frames: FrameSet, schedule: Schedule, epoch: int, dist: Distributed = SINGLE_PROCESS
 ) -> Iterator[tuple[Feed, Targets]]:
     """Each rank gets its share of every batch."""
+    build, steps = _builder(frames, schedule, epoch, dist), range(steps_per_epoch(frames, schedule))
+    # With few cores, a thread that reads ahead only stalls PyTorch's own threads.
+    return ordered_map(build, steps) if core_count() > 4 else map(build, steps)
+
+
+def _builder(
+    frames: FrameSet, schedule: Schedule, epoch: int, dist: Distributed
+) -> Callable[..., tuple[Feed, Targets]]:
     if schedule.batch % dist.world_size:
         raise DmcepError(
             f"`batch` is {schedule.batch}, which {dist.world_size} processes cannot share evenly. "
@@ -58,11 +100,13 @@ def batches(
     rows = np.resize(order, (steps_per_epoch(frames, schedule), schedule.batch))
     rows = rows[:, dist.rank :: dist.world_size]
 
-    def build(step: int) -> tuple[Feed, Targets]:
+    def build(step: int, padded: bool = False) -> tuple[Feed, Targets]:
         rng = np.random.default_rng([schedule.seed, epoch, step + 1, dist.rank])
         samples = [augmented_sample(frames, index, augment, crop, rng) for index in rows[step]]
         truths = [_with_crowd_rows(labels) for _, labels in samples]
         most = max(1, *(len(labels.classes) for labels in truths))
+        if padded:  # To one of a few lengths, since each needs a CUDA graph of its own.
+            most = max(1 << (most - 1).bit_length(), 32)
         boxes = np.zeros((len(samples), most, 4), np.float32)
         classes = np.full((len(samples), most), -1)
         for row, labels in enumerate(truths):
@@ -71,9 +115,7 @@ def batches(
         targets = Targets(torch.from_numpy(boxes), torch.from_numpy(classes))
         return to_feed([frame for frame, _ in samples]), targets
 
-    # With few cores, a thread that reads ahead only stalls PyTorch's own threads.
-    steps = range(len(rows))
-    return ordered_map(build, steps) if core_count() > 4 else map(build, steps)
+    return build
 
 
 def _with_crowd_rows(labels: Labels) -> Labels:

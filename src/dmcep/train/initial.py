@@ -10,7 +10,7 @@ from dmcep.data.dataset import Dataset
 from dmcep.data.survey import survey
 from dmcep.model.architecture import ModelSpec
 from dmcep.model.blocks import Conv
-from dmcep.model.checkpoint import load_checkpoint
+from dmcep.model.checkpoint import PACKAGED, load_checkpoint
 from dmcep.model.head import class_layer
 from dmcep.model.network import Dmcep
 from dmcep.tasks import task_of
@@ -19,6 +19,8 @@ from dmcep.train.recipe import Recipe
 
 def initial_model(dataset: Dataset, recipe: Recipe, init: Path | None) -> Dmcep:
     torch.manual_seed(recipe.schedule.seed)
+    if not init and not recipe.from_scratch and recipe.model == Recipe().model:
+        init = PACKAGED
     if init:
         return adapted(load_checkpoint(init), dataset, recipe.size, recipe.tile)
     shape = recipe.model

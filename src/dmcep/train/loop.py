@@ -1,8 +1,7 @@
 """The one training loop, for training, fine-tuning and distillation."""
 
 import copy
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -11,17 +10,19 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.log import progress
 from dmcep.data.frames import FrameSet
 from dmcep.model.device import fast_dtype
-from dmcep.model.head import Prediction, cell_grid
+from dmcep.model.head import Prediction
 from dmcep.model.network import Dmcep
 from dmcep.train.assigner import Targets
-from dmcep.train.batches import batches, steps_per_epoch
+from dmcep.train.batches import device_batches, steps_per_epoch
+from dmcep.train.cuda_graphs import GraphedStep
 from dmcep.train.distributed import SINGLE_PROCESS, Distributed
 from dmcep.train.loss import detection_loss, distillation_loss
 from dmcep.train.optimizers import build_optimizers
 from dmcep.train.recipe import Schedule
-from dmcep.vision.preprocess import Feed
 
 _LARGEST_GRADIENT = 10.0
+_STEPS_BETWEEN_CHECKS = 16
+"""Reading the loss makes the host wait for a GPU."""
 
 
 class Trainer:
@@ -43,27 +44,37 @@ class Trainer:
         self.dtype = fast_dtype(model.device) if schedule.mixed_precision else torch.float32
         self.scaler = torch.GradScaler(model.device.type, enabled=self.dtype == torch.float16)
         self.epoch = 0
+        self._averaged = [
+            [value for value in each.state_dict().values() if value.is_floating_point()]
+            for each in (self.average, self.model)
+        ]
+        self._rate = torch.zeros((), device=model.device)
+        # FP16's loss scaling and the exchange of gradients both wait for the GPU.
+        graphed = model.device.type == "cuda" and self.dtype != torch.float16
+        self._graphed = graphed and dist.world_size == 1
+        self._steps_by_mode: dict[bool, Callable[..., Tensor]] = {}
 
     def run_epoch(self, quiet: bool = False, later_steps: float = 0) -> float:
         """Train for one more epoch, and return its mean loss. `later_steps` follow in the run."""
         steps = steps_per_epoch(self.frames, self.schedule)
         label = f"Epoch {self.epoch + 1} of {self.schedule.epochs}"
-        work = batches(self.frames, self.schedule, self.epoch, self.dist)
+        work = device_batches(self.frames, self.schedule, self.epoch, self.dist, self.model.device)
         work = work if quiet else progress(work, label, steps, later_steps)
-        total, schedule = 0.0, self.schedule
+        total, schedule = torch.zeros((), device=self.model.device), self.schedule
         frozen = schedule.crop and schedule.finish_frozen and schedule.finishes_in(self.epoch)
         self.model.train(not frozen)
-        for step, (feed, targets) in enumerate(work, self.epoch * steps):
-            loss = batch_loss(self.model, feed, targets, self.teacher, self.dtype, self._parallel)
-            self._descend(loss, learning_rate(self.schedule, step, steps * self.schedule.epochs))
+        take_step = self._step_function()
+        for step, batch in enumerate(work, self.epoch * steps):
+            self._rate.fill_(learning_rate(schedule, step, steps * schedule.epochs))
+            total += take_step(*batch)
             self._update_average(step)
-            total += loss.item()
-            if not math.isfinite(total):
-                raise DmcepError("Training diverged. Lower `learning_rate` in the recipe.")
+            if step % _STEPS_BETWEEN_CHECKS == 0:
+                _check_finite(total)
+        _check_finite(total)
         self.epoch += 1
         for model in self.model, self.average:
             self.dist.average_buffers(model)
-        return sum(self.dist.all_gather(total)) / steps / self.dist.world_size
+        return sum(self.dist.all_gather(total.item())) / steps / self.dist.world_size
 
     def state(self) -> dict[str, Tensor]:
         """All that `restore` needs to go on as if the run had never stopped."""
@@ -94,7 +105,20 @@ class Trainer:
             state["state"] = {index: under(f"{number}/{index}/") for index in indices}
             optimizer.load_state_dict(state)
 
-    def _descend(self, loss: Tensor, rate: float) -> None:
+    def _step_function(self) -> Callable[..., Tensor]:
+        if not self._graphed:
+            return self._step
+        if (mode := self.model.training) not in self._steps_by_mode:
+            self._steps_by_mode = {mode: GraphedStep(self._step)}
+        return self._steps_by_mode[mode]
+
+    def _step(self, boxes: Tensor, classes: Tensor, *inputs: Tensor) -> Tensor:
+        targets = Targets(boxes, classes)
+        loss = batch_loss(self.model, inputs, targets, self.teacher, self.dtype, self._parallel)
+        self._descend(loss, self._rate if self._rate.is_cuda else self._rate.item())
+        return loss.detach()
+
+    def _descend(self, loss: Tensor, rate: float | Tensor) -> None:
         self.model.zero_grad()
         self.scaler.scale(loss).backward()
         for optimizer in self.optimizers:
@@ -112,28 +136,24 @@ class Trainer:
     @torch.no_grad()
     def _update_average(self, step: int) -> None:
         # The average spans about the last twentieth of the run so far, however long that is.
-        share = max(20 / (step + 20), 1e-4)
-        averages, values = self.average.state_dict().values(), self.model.state_dict().values()
-        for average, value in zip(averages, values, strict=True):
-            if average.is_floating_point():
-                average.lerp_(value, share)
+        averages, values = self._averaged
+        torch._foreach_lerp_(averages, values, max(20 / (step + 20), 1e-4))
 
 
 def batch_loss(
     model: Dmcep,
-    feed: Feed,
+    inputs: Sequence[Tensor],
     targets: Targets,
     teacher: Dmcep | None = None,
     dtype: torch.dtype = torch.float32,
     forward: Callable[..., Prediction] | None = None,
 ) -> Tensor:
     """The loss against the labels, averaged with that against the teacher if there is one."""
-    device, inputs = model.device, model.tensors(feed)
-    cells = cell_grid(*feed["image"].shape[2:]).to(device)
-    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-        prediction = (forward or model)(**inputs)
+    device, cells = model.device, model.cells(*inputs[0].shape[2:])
+    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False):
+        prediction = (forward or model)(*inputs)
         with torch.no_grad():
-            taught = teacher(**inputs) if teacher else None
+            taught = teacher(*inputs) if teacher else None
     loss = detection_loss(prediction, cells, Targets(*(part.to(device) for part in targets)))
     return loss if taught is None else (loss + distillation_loss(prediction, taught, cells)) / 2
 
@@ -142,6 +162,11 @@ def learning_rate(schedule: Schedule, step: int, steps: int) -> float:
     """A linear rise over the warm-up, then a linear fall."""
     rise = min((step + 1) / max(schedule.warmup * steps, 1), 1)
     return schedule.learning_rate * rise * (1 - (1 - schedule.final_rate) * step / steps)
+
+
+def _check_finite(loss: Tensor) -> None:
+    if not loss.isfinite():
+        raise DmcepError("Training diverged. Lower `learning_rate` in the recipe.")
 
 
 def _working_copy(model: Dmcep) -> Dmcep:

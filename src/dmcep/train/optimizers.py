@@ -1,5 +1,6 @@
 """The paper's SGD, and Muon, which needs fewer steps."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,31 +23,37 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
+        alike: dict[torch.Size, list[Tensor]] = defaultdict(list)
         for weight in group["params"]:
+            alike[weight.shape].append(weight)
             if not self.state[weight]:
                 self.state[weight]["velocity"] = torch.zeros_like(weight)
-            velocity = self.state[weight]["velocity"].lerp_(weight.grad, 1 - group["momentum"])
-            direction = weight.grad.lerp(velocity, group["momentum"]).permute(0, 2, 3, 1)
-            update = _orthogonalised(direction.flatten(1))
-            size = 0.2 * max(update.shape) ** 0.5
-            weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.add_(
-                update.reshape(direction.shape).permute(0, 3, 1, 2), alpha=-group["lr"] * size
-            )
+        torch._foreach_mul_(group["params"], 1 - group["lr"] * group["weight_decay"])
+        for weights in alike.values():
+            gradients: list[Any] = [weight.grad for weight in weights]
+            velocities = [self.state[weight]["velocity"] for weight in weights]
+            torch._foreach_lerp_(velocities, gradients, 1 - group["momentum"])
+            ahead = torch._foreach_lerp(gradients, velocities, group["momentum"])
+            directions = torch.stack([each.permute(0, 2, 3, 1) for each in ahead])
+            updates = _orthogonalised(directions.flatten(2)).float()
+            updates *= group["lr"] * (0.2 * max(updates.shape[1:]) ** 0.5)
+            shaped = updates.reshape(directions.shape).permute(0, 1, 4, 2, 3)
+            torch._foreach_sub_(weights, shaped.unbind())
 
 
 def build_optimizers(model: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     rate, momentum, decay = schedule.learning_rate, schedule.momentum, schedule.weight_decay
+    on_gpu = trained[0].is_cuda  # There the rate is a tensor, which a CUDA graph can read.
     if schedule.optimizer == "sgd":
         groups: list[dict[str, Any]] = [
             {"params": [weight for weight in trained if weight.ndim > 1], "weight_decay": decay},
             {"params": [weight for weight in trained if weight.ndim == 1]},
         ]
-        return [torch.optim.SGD(groups, rate, momentum, nesterov=momentum > 0)]
+        return [torch.optim.SGD(groups, rate, momentum, nesterov=momentum > 0, fused=on_gpu)]
     matrices = [weight for weight in trained if _is_matrix(weight)]
     others = [weight for weight in trained if not _is_matrix(weight)]
-    adam = torch.optim.Adam(others, rate, (momentum, 0.99), foreach=True)
+    adam = torch.optim.Adam(others, rate, (momentum, 0.99), foreach=True, capturable=on_gpu)
     return [Muon(matrices, rate, momentum, decay), adam]
 
 
@@ -54,12 +61,12 @@ def _is_matrix(weight: Tensor) -> bool:
     return weight.ndim == 4 and min(weight.shape[:2]) >= 8
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    """Five Newton-Schulz steps towards the nearest matrix whose singular values are all 1."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix / (matrix.norm() + 1e-12)).to(fast_dtype(matrix.device))
-    x = x.T if tall else x
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Five Newton-Schulz steps towards the nearest matrices whose singular values are all 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = (x.mT if tall else x).to(fast_dtype(matrices.device))
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.T if tall else x
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x

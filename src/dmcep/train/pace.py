@@ -47,7 +47,9 @@ class Pace:
         epochs = max(steps / self.full_steps, min(steps / 2, _MIN_EPOCHS), 1)
         epochs = min(int(epochs), self.epochs)
         every = max(math.ceil(epochs / max(affordable, 1)), self.validate_every)
-        return replace(self, epochs=epochs, validate_every=every)
+        # The epochs that are left may make up for the others, should the steps prove quicker.
+        full_steps = self.full_steps * self.epochs // epochs
+        return replace(self, epochs=epochs, validate_every=every, full_steps=full_steps)
 
     def steps(self, schedule: Schedule, done: int) -> int:
         """The steps that each epoch can have, after `done` epochs."""

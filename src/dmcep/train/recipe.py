@@ -1,7 +1,7 @@
 """Training settings. The defaults suit a small network and a short run; see train/paper.yaml."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +10,8 @@ from dmcep.data.augment import Augmentation
 from dmcep.model.architecture import Architecture
 from dmcep.tasks.base import Task
 from dmcep.vision.spec import STRIDES
+
+_LEAST_STEPS_PER_EPOCH = 50
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Recipe:
     """The side of a tile in the camera's pixels, if defects are too small to survive resizing."""
     schedule: Schedule = Schedule()
     validate_every: int = 2
+    from_scratch: bool = False
+    """Otherwise a network of the default shape starts from the packaged checkpoint."""
 
     def __post_init__(self) -> None:
         check_range(self, 2 * STRIDES[-1], 4096, "size")
@@ -69,3 +73,11 @@ class Recipe:
 
 def default_recipe(task: Task | type[Task]) -> Recipe:
     return parse(Recipe, task.recipe, Path(f"The recipe of {task.name}"), Recipe())
+
+
+def long_enough(recipe: Recipe, frames: int) -> Recipe:
+    """A few hundred frames need as many steps as a thousand, and so more passes."""
+    schedule = recipe.schedule
+    if schedule.steps_per_epoch or frames >= _LEAST_STEPS_PER_EPOCH * schedule.batch:
+        return recipe
+    return replace(recipe, schedule=replace(schedule, steps_per_epoch=_LEAST_STEPS_PER_EPOCH))

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
@@ -14,10 +13,11 @@ from dmcep.core.files import staged_folder
 from dmcep.core.log import log
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth.write import write_bscan_set, write_track_set
+from dmcep.model.checkpoint import PACKAGED
 from dmcep.workflows.detection import detect_files, write_pictures
 from dmcep.workflows.detector import Detector
 
-CHECKPOINT = Path(str(files("dmcep") / "demo.safetensors"))
+CHECKPOINT = PACKAGED
 BSCAN_CHECKPOINT = CHECKPOINT.with_name("demo-bscan.safetensors")
 FRAMES = {"train": 320, "val": 120, "test": 160}
 """More are held out than in 8:1:1, or chance alone would move mAP by about the budget."""
@@ -39,6 +39,9 @@ def run_demo(out: Path, task: Literal["track", "bscan"] = "track") -> CompressRe
         minutes=max(MINUTES - (time.monotonic() - start) / 60, 0),
         target="cpu",  # Building an engine for each step would take longer than the demo.
         rounds=1,
+        frontier=1,
+        merge_streams=False,
+        layers=0,
         budget=Budget(int8=1),  # QAT only if the budget needs it.
         free_channels=False,
         cut=0,  # So short a fine-tuning can absorb ReLU or fewer channels, but not both.

@@ -46,10 +46,11 @@ class Step:
         return [*(self.parent.lineage if self.parent else []), self]
 
     def fault(self, against: "Step") -> str | None:
-        """Why this step cannot take the place of `against`."""
+        """Why this step cannot take the place of `against`, which may be over the budget itself."""
         pays = self.metrics.speedup >= _LEAST_GAIN * against.metrics.speedup
         pays |= any(step.result.pays_in_int8 for step in self.lineage[len(against.lineage) :])
-        return self.metrics.breach or (None if pays else "is no faster")
+        breach = None if against.metrics.breach and against.parent else self.metrics.breach
+        return breach or (None if pays else "is no faster")
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,8 @@ def importance(
     work = batches(frames, replace(schedule, steps_per_epoch=_BATCHES_PER_CUT, finish=0), 0)
     with hooked(names, watch):
         for feed, targets in work:
-            batch_loss(probed, feed, targets, dtype=fast_dtype(model.device)).backward()
+            inputs = list(probed.tensors(feed).values())
+            batch_loss(probed, inputs, targets, dtype=fast_dtype(model.device)).backward()
     return scores, moments
 
 

@@ -41,16 +41,21 @@ class Distill(Pass[Dmcep]):
     schedule: Schedule
     relu: float
     """The share of activations that change from SiLU to ReLU first."""
+    time_share: float = 1
+    """The share of the time left that it may take."""
+    beyond_budget: bool = False
+    """Its round runs even if the budget is spent, for a faster model on the frontier."""
 
     def applies(self, model: Model, context: Context) -> bool:
         best = context.start
         headroom = context.measurer.budget.max_drop - best.metrics.drop
-        spent = best.result.training_steps and headroom < _LEAST_HEADROOM
+        spent = best.result.training_steps and headroom < _LEAST_HEADROOM and not self.beyond_budget
         return isinstance(model, Dmcep) and not spent and self._has_time(context)
 
     def resolved(self, model: Dmcep, context: Context) -> Self:
         """Shortened to what the time budget has left, and on other batches than the last."""
-        epochs = min(max(self._epochs_left(context), self._least_epochs), self.schedule.epochs)
+        epochs = int(self.time_share * self._epochs_left(context))
+        epochs = min(max(epochs, self._least_epochs), self.schedule.epochs)
         seed = self.schedule.seed + 1 + sum(step.name == self.name for step in context.history)
         return replace(self, schedule=replace(self.schedule, epochs=epochs, seed=seed))
 
@@ -167,7 +172,8 @@ def follow_fine_tuning(frames: FrameSet, device: torch.device) -> None:
     job: Any
     while job := dist.broadcast(None):
         model, teacher, schedule, state = job
-        trainer = Trainer(model.to(device), frames, schedule, teacher and teacher.to(device), dist)
+        own, teacher = frames.at(model.spec.input), teacher and teacher.to(device)
+        trainer = Trainer(model.to(device), own, schedule, teacher, dist)
         for _ in _epochs(trainer, state):
             pass
 

@@ -11,6 +11,7 @@ from dmcep.compress.passes.channels import importance, refit_without_inputs
 from dmcep.data.frames import FrameSet
 from dmcep.model.backbone import Backbone
 from dmcep.model.imported import Model
+from dmcep.model.neck import Neck
 from dmcep.model.network import Dmcep
 from dmcep.train.recipe import Schedule
 
@@ -42,6 +43,22 @@ class PruneLevels(Pass[Dmcep]):
         return result
 
 
+@dataclass(frozen=True)
+class PruneHeads(PruneLevels):
+    """Removes the coarsest heads, and the neck's path to them, where no object needs them."""
+
+    name = "heads"
+
+    def run(self, model: Dmcep, context: Context) -> PassResult | None:
+        result, shape = None, model.spec.architecture
+        for heads in range(shape.heads, shape.levels, -1):
+            model = without_coarsest_head(model)
+            if context.measurer.out_of_reach(model, self.reach):
+                break
+            result = PassResult(model, f"heads end at P{heads + 1}")
+        return result
+
+
 def without_deepest_level(model: Dmcep, frames: FrameSet, schedule: Schedule) -> Dmcep:
     """The head still reports at every stride, from the neck's bottom-up path."""
     levels, result = model.spec.architecture.levels, copy.deepcopy(model)
@@ -59,5 +76,15 @@ def without_deepest_level(model: Dmcep, frames: FrameSet, schedule: Schedule) ->
         del cast(Backbone, backbone).stages[-1]
     del result.dwmff[-1], result.smcfa[-1]
     shape = replace(model.spec.architecture, levels=2 if levels == 3 else 1)
+    result.spec = replace(model.spec, architecture=shape)
+    return result
+
+
+def without_coarsest_head(model: Dmcep) -> Dmcep:
+    """Its objects must be found at the other levels, which may take fine-tuning."""
+    result, shape = copy.deepcopy(model), model.spec.architecture
+    shape = replace(shape, heads=2 if shape.heads == 3 else 1)
+    cast(Neck, result.neck).end_at(shape.heads)
+    del result.head.sides[-1], result.head.classes[-1]
     result.spec = replace(model.spec, architecture=shape)
     return result

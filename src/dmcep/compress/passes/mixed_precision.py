@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from dmcep.compress.passes.base import Context, Pass, PassResult, Step
-from dmcep.compress.passes.ptq import costs_too_much, more_accurate
+from dmcep.compress.passes.ptq import breaks_the_budget, costs_too_much, more_accurate
 from dmcep.export.layers import LayerGraph
 from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
@@ -21,7 +21,7 @@ class FloatFallback(Pass[Model]):
     name = "fallback"
 
     def applies(self, model: Model, context: Context) -> bool:
-        return bool(context.current.metrics.breach) and context.left_s > 0
+        return breaks_the_budget(context.current, context) and context.left_s > 0
 
     def run(self, model: Model, context: Context) -> PassResult | None:
         measurer, result = context.measurer, copy.deepcopy(model)

@@ -29,7 +29,12 @@ class Ptq(Pass[Model]):
 def costs_too_much(step: Step, context: Context) -> bool:
     """Whether INT8 breaks the budget, or takes more than its own share of it."""
     cost = step.metrics.drop - context.start.metrics.drop
-    return bool(step.metrics.breach) or cost > context.measurer.budget.int8
+    return breaks_the_budget(step, context) or cost > context.measurer.budget.int8
+
+
+def breaks_the_budget(step: Step, context: Context) -> bool:
+    """The frontier's fastest models are over it before they are quantized."""
+    return bool(step.metrics.breach) and not context.start.metrics.breach
 
 
 def more_accurate(step: Step, than: Step) -> bool:

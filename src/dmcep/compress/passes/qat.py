@@ -52,9 +52,11 @@ class FakeQuantizedConv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         top = 2 ** (self.bits - 1) - 1
         x = torch.fake_quantize_per_tensor_affine(x, self.limit / top, 0, -top, top)
-        scales = self.weight.detach().abs().amax((1, 2, 3)).clamp(min=1e-9) / 127
-        zeros = torch.zeros_like(scales, dtype=torch.int32)
-        weight = torch.fake_quantize_per_channel_affine(self.weight, scales, zeros, 0, -127, 127)
+        scales = self.weight.detach().abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-9) / 127
+        # The per-channel function waits for the GPU, which a CUDA graph cannot.
+        weight = (
+            torch.fake_quantize_per_tensor_affine(self.weight / scales, 1, 0, -127, 127) * scales
+        )
         return self._conv_forward(x, weight, self.bias)
 
 

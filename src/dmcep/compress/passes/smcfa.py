@@ -17,7 +17,7 @@ from dmcep.compress.ops.least_squares import input_batches, ridge
 from dmcep.compress.passes.base import Context, Pass, PassResult
 from dmcep.export.layers import LayerGraph
 from dmcep.model.blocks import Conv
-from dmcep.model.head import Prediction, cell_grid
+from dmcep.model.head import Prediction
 from dmcep.model.imported import Model
 from dmcep.model.neck import Neck
 from dmcep.model.network import Dmcep
@@ -26,7 +26,6 @@ from dmcep.perf.timing import time_interleaved
 from dmcep.runtime.backends.onnxruntime import open_session
 from dmcep.train.loss import distillation_loss
 from dmcep.vision.preprocess import Frame
-from dmcep.vision.spec import STRIDES
 
 _CHAIN = ("k3", "k5", "k7")
 _TIMING_S = 0.03
@@ -85,9 +84,10 @@ class BranchPruner:
         self._full = [block(x) for block, x in zip(model.smcfa, self._fused, strict=True)]
         self._wanted: Prediction = model.head(model.neck(self._full))
         size = model.spec.input
-        self._cells = cell_grid(size.height, size.width).to(model.device)
+        self._cells = model.cells(size.height, size.width)
         # How near each of the finest cells is to an object that any level reports.
-        shapes = [torch.Size((size.height // each, size.width // each)) for each in STRIDES]
+        strides = model.spec.architecture.strides
+        shapes = [torch.Size((size.height // each, size.width // each)) for each in strides]
         scores = self._wanted.classes.sigmoid().amax(-1).split([s.numel() for s in shapes], 1)
         maps = [each.view(-1, 1, *shape) for each, shape in zip(scores, shapes, strict=True)]
         finest = torch.stack([nn.functional.interpolate(each, shapes[0]) for each in maps]).amax(0)

@@ -1,0 +1,76 @@
+"""Which models are finished and which is shipped, on a search that does no work."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from dmcep.compress.frontier import finished_models, frontier
+from dmcep.compress.passes.base import PassResult, Step
+
+
+def step(parent, speedup, drop, training_steps=0):
+    breach = "over" if drop > 1 else None
+    metrics = SimpleNamespace(speedup=speedup, latency_ms=20 / speedup, drop=drop, breach=breach)
+    return Step("", Path("0"), PassResult(metrics, "", training_steps), metrics, parent)
+
+
+class Search:
+    """INT8 doubles the speed, an extra round costs 2 points, and the host takes 1 ms a frame."""
+
+    can_finish_another = True
+    cache = SimpleNamespace(remember=lambda _, measure: measure())
+    measurer = SimpleNamespace(pixels_to_boxes_ms=lambda runs: [1 + x.latency_ms for x, _ in runs])
+
+    def __init__(self, rounds_left=9):
+        self.best = step(step(step(None, 1, 0), 2, 0.05), 4, 0.6, training_steps=600)
+        self.tuned, self.rounds_left = [self.best], rounds_left
+
+    def search(self, *_):
+        return self.best
+
+    def finish(self, start, _):
+        return step(start, 2 * start.metrics.speedup, start.metrics.drop)
+
+    def run_stage(self, share, start):
+        self.rounds_left -= 1
+        faster = step(start, start.metrics.speedup / share, start.metrics.drop + 2, 600)
+        return faster if self.rounds_left >= 0 else start
+
+    def exported(self, _):
+        return None
+
+
+def shipped(search, count=4, min_fps=None):
+    steps = finished_models(search, [[]], lambda share: share, count, min_fps)
+    points, chosen = frontier(search, steps, min_fps)
+    return [point.step.metrics.drop for point in points], chosen
+
+
+def test_the_frontier_runs_from_lossless_to_beyond_the_budget():
+    drops, chosen = shipped(Search())
+    assert (drops, chosen.step.metrics.drop) == ([0.05, 0.6, 2.6], 0.6)
+    assert chosen.fps == pytest.approx(1000 / (1 + 20 / 8))
+
+
+def test_a_round_that_was_undone_is_the_fastest_bundle():
+    search = Search(rounds_left=0)
+    search.tuned.append(step(search.best, 6, 1.7, 600))
+    assert shipped(search)[0] == [0.05, 0.6, 1.7]
+
+
+def test_a_frontier_of_one_does_no_further_work():
+    assert shipped(search := Search(), count=1)[0] == [0.6]
+    assert search.rounds_left == 9
+
+
+@pytest.mark.parametrize(("min_fps", "drop"), [(100, 0.05), (250, 0.6), (400, 2.6)])
+def test_min_fps_takes_the_most_accurate_that_is_fast_enough(min_fps, drop):
+    _, chosen = shipped(Search(), min_fps=min_fps)
+    assert chosen.fps >= min_fps
+    assert chosen.step.metrics.drop == drop
+
+
+def test_a_rate_out_of_reach_gives_the_fastest():
+    drops, chosen = shipped(Search(rounds_left=1), min_fps=5000)
+    assert chosen.step.metrics.drop == drops[-1] == 2.6

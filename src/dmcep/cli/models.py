@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from dmcep.cli.options import BackendName, Data, InstrumentFile, Json, Model, Split, Threads
+from dmcep.cli.options import (
+    BackendName,
+    Data,
+    InstrumentFile,
+    Json,
+    Model,
+    Split,
+    Threads,
+    result_file,
+)
 from dmcep.cli.output import print_table, save_json
 
 if TYPE_CHECKING:
@@ -71,6 +80,9 @@ def eval(
     data: Data,
     split: Split = "val",
     json: Json = None,
+    html: Annotated[
+        Path | None, result_file(".html", "Write a page of the mistakes to this file.")
+    ] = None,
     backend: BackendName = None,
     threads: Threads = None,
     confidence: Confidence = None,
@@ -78,7 +90,9 @@ def eval(
 ) -> None:
     """Measure precision, recall, F1 and COCO mAP, overall and by class."""
     from dmcep.api import evaluate
+    from dmcep.core.files import write_atomic
     from dmcep.data.dataset import open_dataset
+    from dmcep.eval.mistakes_page import mistakes_html
     from dmcep.reports.tables import evaluation_table
     from dmcep.workflows.detector import Detector
 
@@ -87,11 +101,15 @@ def eval(
     evaluation = evaluate(detector, dataset, split)
     figures = evaluation.to_json() | {"crowd_regions": evaluation.crowd_regions}
     frames = f"{figures['images']} {'synthetic ' * dataset.synthetic}{split} frames"
-    print_table(evaluation_table(figures, f"{frames}, on {detector.backend.label}"))
+    print_table(table := evaluation_table(figures, f"{frames}, on {detector.backend.label}"))
     if evaluation.crowd_regions:
         print(f"Crowd regions (`iscrowd`) set aside, as COCO does: {evaluation.crowd_regions}")
     facts = {**_backend_facts(detector), "split": split, "synthetic": dataset.synthetic}
     save_json(json, figures | facts)
+    if html:
+        page = mistakes_html(evaluation, dataset, split, detector.spec, table)
+        write_atomic(html, page.encode(errors="backslashreplace"))
+        print(f"Mistakes: {html}")
 
 
 def _backend_facts(detector: "Pipeline") -> dict[str, str | None]:

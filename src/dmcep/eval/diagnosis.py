@@ -56,8 +56,8 @@ def missed_objects(
                     "image": sample.image.name,
                     "name": result.names[labels.classes[index]],
                     "box": box.astype(float).round(4).tolist(),
-                    "original_score": _score(original, frame, index),
-                    "score": _score(result, frame, index),
+                    "original_score": label_score(original, frame, index),
+                    "score": label_score(result, frame, index),
                     "threshold": float(result.thresholds[labels.classes[index]]),
                     "reported_as": (*result.names, None)[after[index]],
                     "pictures": [base64.b64encode(each).decode() for each in pictures],
@@ -66,22 +66,30 @@ def missed_objects(
     return missed
 
 
+def paired(evaluation: Evaluation, frame: int) -> tuple[np.ndarray, np.ndarray]:
+    """The index of the detection reported for each label (-1 for none), and of those for none."""
+    found, labels = evaluation.detections[frame], evaluation.labels[frame]
+    overlap = pairwise_iou(labels.boxes, found.boxes)
+    partners = np.full(len(labels.classes), -1)
+    free = found.scores >= evaluation.thresholds[found.classes]
+    # The right class has the first claim on an object, as it has when recall is counted.
+    for allowed in labels.classes[:, None] == found.classes, np.ones(overlap.shape, bool):
+        for index in np.flatnonzero(free):
+            near = overlap[:, index] * allowed[:, index] * (partners < 0)
+            if near.max(initial=0) >= _SAME_OBJECT_IOU:
+                partners[near.argmax()], free[index] = index, False
+    return partners, np.flatnonzero(free & ~labels.in_crowd(found.boxes, found.classes))
+
+
 def _answers(evaluation: Evaluation, frame: int) -> tuple[np.ndarray, np.ndarray]:
     """The class reported for each labelled object (-1 for none), and those reported for nothing."""
-    found, labels = evaluation.detections[frame], evaluation.labels[frame]
-    reported = found.scores >= evaluation.thresholds[found.classes]
-    classes, overlap = found.classes[reported], pairwise_iou(labels.boxes, found.boxes[reported])
-    answers, free = np.full(len(labels.classes), -1), np.ones(len(classes), bool)
-    # The right class has the first claim on an object, as it has when recall is counted.
-    for allowed in labels.classes[:, None] == classes, np.ones(overlap.shape, bool):
-        for index in np.flatnonzero(free):
-            near = overlap[:, index] * allowed[:, index] * (answers < 0)
-            if near.max(initial=0) >= _SAME_OBJECT_IOU:
-                answers[near.argmax()], free[index] = classes[index], False
-    return answers, classes[free & ~labels.in_crowd(found.boxes[reported], classes)]
+    partners, unpaired = paired(evaluation, frame)
+    classes = evaluation.detections[frame].classes
+    return np.append(classes, -1)[partners], classes[unpaired]
 
 
-def _score(evaluation: Evaluation, frame: int, index: int) -> float:
+def label_score(evaluation: Evaluation, frame: int, index: int) -> float:
+    """The best score of a label's own class at its place, also if it is below the threshold."""
     found, labels = evaluation.detections[frame], evaluation.labels[frame]
     near = pairwise_iou(labels.boxes[index, None], found.boxes)[0] >= _SAME_OBJECT_IOU
     return float(found.scores[near & (found.classes == labels.classes[index])].max(initial=0))

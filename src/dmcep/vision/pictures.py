@@ -72,8 +72,16 @@ def depth_in_colour(depth: np.ndarray) -> np.ndarray:
     return cv2.applyColorMap(np.fmax(shades, 0).astype(np.uint8), _DEPTH_COLOURS)
 
 
-def close_ups(image: np.ndarray, depth: Depth | None, box: np.ndarray) -> list[bytes]:
-    """JPEGs of an object and its surroundings, in gray and in depth. `box` is in fractions."""
+def close_ups(
+    image: np.ndarray,
+    depth: Depth | None,
+    box: np.ndarray,
+    outlines: Sequence[tuple[np.ndarray, tuple[int, int, int]]] = (),
+) -> list[bytes]:
+    """JPEGs of an object and its surroundings, in gray and in depth. Boxes are in fractions.
+
+    `outlines` are boxes with their BGR colours, to be drawn in place of `box`.
+    """
     image = viewable(image)
     reach = np.maximum((box[2:] - box[:2]) * image.shape[1::-1], 1).max() * 0.7
     half = max(reach, _extent(image) / 16) / np.array(image.shape[1::-1])
@@ -92,8 +100,12 @@ def close_ups(image: np.ndarray, depth: Depth | None, box: np.ndarray) -> list[b
         some = without_nan(window(depth, step))
         some = cv2.resize(some, (width, height), interpolation=cv2.INTER_NEAREST)
         streams.append(depth_in_colour(np.where(some == 0, np.float32(np.nan), some)))
-    start, end = ((box.reshape(2, 2) - low) / (high - low) * (width, height)).astype(int).tolist()
-    return [encode(cv2.rectangle(x, start, end, (255, 255, 255)), ".jpg", 80) for x in streams]
+    for outline, colour in outlines or [(box, (255, 255, 255))]:
+        corners = (outline.reshape(2, 2) - low) / (high - low) * (width, height)
+        start, end = corners.astype(int).tolist()
+        for stream in streams:
+            cv2.rectangle(stream, start, end, colour, 1 + bool(outlines))
+    return [encode(stream, ".jpg", 80) for stream in streams]
 
 
 def _extent(image: np.ndarray) -> int:

@@ -39,10 +39,15 @@ def rust(scene: Scene) -> None:
     scene.gloss *= 1 - cover
 
 
-def look_alike(rng: np.random.Generator, concrete: float) -> list[Solid]:
+def look_alike(rng: np.random.Generator, concrete: float, only: str | None = None) -> list[Solid]:
     """A part of the track, at the origin, that could be taken for debris."""
-    makers = _anchor_socket, _paint_mark, _repair_patch, _drain
-    return makers[rng.integers(len(makers))](rng, concrete)
+    makers = {
+        "socket": _anchor_socket,
+        "paint": _paint_mark,
+        "patch": _repair_patch,
+        "drain": _drain,
+    }
+    return makers[only or [*makers][rng.integers(len(makers))]](rng, concrete)
 
 
 def _anchor_socket(rng: np.random.Generator, concrete: float) -> list[Solid]:

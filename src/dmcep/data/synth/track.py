@@ -23,9 +23,12 @@ _FINEST_NEEDED = 640
 
 
 def render(
-    size: int, rng: np.random.Generator, hard: bool = False
+    size: int, rng: np.random.Generator, hard: bool = False, look_alikes: str | None = None
 ) -> tuple[np.ndarray, np.ndarray, Labels]:
-    """A gray image, its depth map, and labels as fractions of the frame."""
+    """A gray image, its depth map, and labels as fractions of the frame.
+
+    Hard scenes have all kinds of look-alike. `look_alikes` names one kind, for any scene.
+    """
     span_mm = SPAN_MM * rng.uniform(0.95, 1.05)
     concrete = rng.uniform(0.42, 0.62)
     scene = bare_slab(size, span_mm, concrete, rng)
@@ -50,8 +53,9 @@ def render(
             occupied.append(bounds(dropped))
             boxes.append(occupied[-1])
             names.append(kind)
-    for _ in range(rng.integers(4) if hard else 0):
-        if dropped := _drop(look_alike(rng, concrete), np.array(occupied), span_mm, rng):
+    for _ in range(rng.integers(4) if hard or look_alikes else 0):
+        shape = look_alike(rng, concrete, look_alikes)
+        if dropped := _drop(shape, np.array(occupied), span_mm, rng):
             solids += dropped
             occupied.append(bounds(dropped))
     keep_clear = np.array([*bolt_boxes(rail_x, seats_y), *boxes[fasteners:]]) if hard else None

@@ -27,10 +27,15 @@ def split_counts(count: int) -> dict[str, int]:
 
 
 def write_track_set(
-    out: Path, counts: dict[str, int], seed: int, size: int, hard: bool = False
+    out: Path,
+    counts: dict[str, int],
+    seed: int,
+    size: int,
+    hard: bool = False,
+    look_alikes: str | None = None,
 ) -> None:
     def render(rng: np.random.Generator) -> tuple[dict[str, np.ndarray], Labels]:
-        gray, depth, labels = track.render(size, rng, hard)
+        gray, depth, labels = track.render(size, rng, hard, look_alikes)
         return {"images/{}.jpg": gray, "depth/{}.png": depth}, labels
 
     with staged_folder(out) as stage:

@@ -111,7 +111,9 @@ def test_a_recording_lists_each_defect_once_at_its_chainage(cli, bscan_bundle, t
     assert {x["zone"] for x in found if x["class"] == "bolt_hole"} == {"web"}
     page = browse(run / "report.html")
     assert page.locator("figure img").count() == len(found)
-    assert page.get_by_text("crack,").count() == sum(bool(x["side"]) for x in found)
+    assert page.locator("figcaption", has_text=" crack").count() == sum(
+        bool(x["side"]) for x in found
+    )
 
 
 def test_a_defect_and_lost_coupling_between_two_files_count_once(

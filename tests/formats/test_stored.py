@@ -60,11 +60,18 @@ def test_the_baseline_keeps_its_records_and_their_reference(stored):
         assert now.items() >= then.items()
 
 
+def as_then(now, then):
+    """Without the keys that later versions added."""
+    if isinstance(then, list):
+        return [as_then(*pair) for pair in zip(now, then, strict=True)]
+    return {key: as_then(now[key], then[key]) for key in then} if isinstance(then, dict) else now
+
+
 def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
     run, before = stored / "run", (stored / "run/run.sqlite").read_bytes()
     assert cli("report", run, "--json", stored / "now.json")[0] == 0
     now, then = (json.loads((stored / name).read_bytes()) for name in ("now.json", "report.json"))
-    assert ({key: now[key] for key in then}, (run / "run.sqlite").read_bytes()) == (then, before)
+    assert (as_then(now, then), (run / "run.sqlite").read_bytes()) == (then, before)
     pictures = (run / "report.html").read_text().count("data:image/jpeg")
     assert pictures == 2 * len([*then["findings"], *then.get("unrecognised", [])]) > 0
 
@@ -78,7 +85,8 @@ def test_the_run_is_reported_unchanged_and_can_go_on(stored, cli):
         )
         store.commit()
     assert summarize(run).to_json()["findings"][-1]["chainage_m"] == pytest.approx(12_003.145)
-    assert summarize(run).to_json()["findings"][:-1] == then["findings"]
+    assert as_then(summarize(run).to_json()["findings"][:-1], then["findings"]) == then["findings"]
+    assert [each.id for each in summarize(run).findings[:-1]] == [x["id"] for x in now["findings"]]
     assert summarize(run).to_json()["findings"][-1]["name"] == "tool"
 
 

@@ -14,8 +14,10 @@ import numpy as np
 import pytest
 
 from dmcep.service.evidence import Evidence
-from dmcep.service.report import findings_csv, run_html, summary_lines
-from dmcep.service.settings import RunSettings
+from dmcep.service.exports import findings_csv
+from dmcep.service.report import summary_lines
+from dmcep.service.run_page import run_html
+from dmcep.service.settings import Corrections, RunSettings
 from dmcep.service.store import FILE
 from dmcep.service.summary import overruled_frames, summarize
 from dmcep.tasks.track.health import DISAGREE
@@ -101,18 +103,20 @@ def test_the_csv_and_the_page_show_them(wintry, browse, tmp_path):
     page = browse(tmp_path / "report.html")
     assert "13 unrecognised" in page.inner_text("body")
     page.select_option("#filter", "unrecognised")
-    assert (page.locator("figure").count(), page.locator("img").count()) == (13, 26)
+    assert (page.locator("figure").count(), page.locator("img").count()) == (13, 39)
 
 
 def test_a_camera_that_faces_the_other_way_places_nothing(unbroken, placed):
     for ahead in "top", "left":
-        figures = summarize(unbroken, replace(placed.position, ahead=ahead)).to_json()
+        figures = summarize(unbroken, Corrections(replace(placed.position, ahead=ahead))).to_json()
         assert {each["chainage_m"] for each in figures["findings"]} == {None}
         assert [x["kind"] for x in figures["alarms"] if "bottom" in x["message"]] == ["ahead"]
 
 
 def test_nothing_is_merged_where_the_pictures_contradict_the_position(unbroken, placed):
-    figures = summarize(unbroken, replace(placed.position, metres_per_frame=0.5)).to_json()
+    figures = summarize(
+        unbroken, Corrections(replace(placed.position, metres_per_frame=0.5))
+    ).to_json()
     assert {each["sightings"] for each in figures["findings"]} == {1}
     assert [alarm["kind"] for alarm in figures["alarms"]] == ["alignment"]
 
@@ -166,7 +170,7 @@ def test_pictures_and_their_folder_are_synced(tmp_path, monkeypatch):
     synced = []
     monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_ino))
     evidence = Evidence(tmp_path, 0)
-    stem = Path(evidence.keep("key", lambda: [b"gray", b"depth"]))
+    stem = Path(evidence.keep("key", lambda: {"gray": b"gray", "depth": b"depth"}))
     evidence.sync()
     paths = [*(tmp_path / stem.parent).iterdir(), *(tmp_path / x for x in stem.parents)]
     assert (len(paths), {path.stat().st_ino for path in paths}) == (5, set(synced))

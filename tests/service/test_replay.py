@@ -190,7 +190,7 @@ def test_reaching_the_cap_is_recorded(inspect, source, monkeypatch):
 def test_below_the_disk_floor_pictures_go_and_findings_stay(inspect, line, placed, unbroken):
     figures = inspect(line, replace(placed, disk_floor_mb=10**9))
     assert figures["findings"] == [
-        x | {"evidence": None} for x in summarize(unbroken).to_json()["findings"]
+        x | {"evidence": None, "picture": None} for x in summarize(unbroken).to_json()["findings"]
     ]
     assert [alarm["kind"] for alarm in figures["alarms"]] == ["disk floor"]
 
@@ -231,7 +231,8 @@ def test_a_disk_in_trouble_loses_no_frame_and_only_a_full_one_loses_pictures(
         else:
             assert [x["kind"] for x in inspect(source, placed)["alarms"]] == ["disk full"]
             assert len(deleted) == 1
-    assert inspect(source, placed)["findings"] == whole
+    found = inspect(source, placed)["findings"]
+    assert [x | {"picture": None} for x in found] == [x | {"picture": None} for x in whole]
 
 
 def test_a_file_that_is_saved_again_is_the_same_frame(inspect, source, line, placed):

@@ -20,7 +20,7 @@ def run(unbroken, tmp_path):
     return folder
 
 
-def test_the_page_filters_by_class_and_shows_both_crops(cli, run, browse, tmp_path):
+def test_the_page_filters_by_class_and_shows_three_pictures(cli, run, browse, tmp_path):
     assert cli("report", run)[0] == 0
     found = summarize(run).to_json()["findings"]
     page = browse(shutil.move(run / "report.html", tmp_path))
@@ -30,7 +30,7 @@ def test_the_page_filters_by_class_and_shows_both_crops(cli, run, browse, tmp_pa
     assert len(captions) == sum(each["name"] == HOSTILE for each in found) < len(found)
     assert captions[0].startswith(f"{HOSTILE}, {found[0]['chainage_m']:.2f} m")
     page.wait_for_function("[...document.images].every(each => each.naturalWidth > 0)")
-    assert (page.locator("img").count(), page.locator("b").count()) == (2 * len(captions), 0)
+    assert (page.locator("img").count(), page.locator("b").count()) == (3 * len(captions), 0)
 
 
 def test_csv_and_json(cli, run, tmp_path):

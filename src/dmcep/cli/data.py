@@ -23,15 +23,24 @@ def synth(
     hard: Annotated[
         bool, Option("--hard", help="Add ballast, rust, look-alikes and borderline defects.")
     ] = False,
+    both_rails: Annotated[
+        bool, Option("--both-rails", help="A line with a camera over each rail.")
+    ] = False,
+    gnss: Annotated[bool, Option("--gnss", help="A line with a GNSS log.")] = False,
+    later: Annotated[
+        bool, Option("--later", help="The same line a month later, for `report --against`.")
+    ] = False,
 ) -> None:
     """Render synthetic frames. A labelled set is split 8:1:1."""
-    from dmcep.data.synth.line import write_line, write_strip
+    from dmcep.data.synth.line import Trip, write_line, write_strip
     from dmcep.data.synth.write import split_counts, write_bscan_set, write_track_set
 
     if hard and kind not in ("track", "line"):
         raise DmcepError(f"--hard is for track and line, not for {kind}. Leave it out.")
+    if (trip := Trip(both_rails, gnss, later)) != Trip() and kind != "line":
+        raise DmcepError(f"--both-rails, --gnss and --later are for line, not for {kind}.")
     if kind == "line":
-        write_line(out, count, seed, size, hard)
+        write_line(out, count, seed, size, hard, trip)
     elif kind == "recording":
         write_strip(out, count, seed)
     elif kind == "bscan":

@@ -84,6 +84,8 @@ def _is_result(text: str, suffix: str) -> bool:
             for keys in _RESULT_KEYS
             for group in ([content], entries)
         )
+    if suffix == ".geojson":
+        return bool(json.loads(text).get("generator") == "dmcep")
     if suffix == ".xml":
         from xml.etree import ElementTree
 

@@ -3,15 +3,19 @@
 import re
 import shutil
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from dmcep.core.files import make_folder, sha256, sync
+from dmcep.service.layout import CAMERAS
+from dmcep.service.settings import CAMERA_NAME
 
 FOLDER = "evidence"
-STEM = re.compile(rf"{FOLDER}/[0-9a-f]{{2}}/[0-9a-f]+")
+STEM = re.compile(rf"({CAMERAS}/{CAMERA_NAME}/)?{FOLDER}/[0-9a-f]{{2}}/[0-9a-f]+")
 STREAMS = ("gray", "depth")
+WIDE = "wide"
+"""The picture of the object among its neighbours."""
 _SYNCS_AT_ONCE = 8
 """A file system serves syncs that wait together with one write to its journal."""
 
@@ -22,7 +26,7 @@ class Evidence:
         self._syncer = ThreadPoolExecutor(_SYNCS_AT_ONCE)
         self._syncing: deque[Future[None]] = deque()
 
-    def keep(self, key: str, pictures: Callable[[], list[bytes]]) -> str | None:
+    def keep(self, key: str, pictures: Callable[[], dict[str, bytes]]) -> str | None:
         """The stem of the files, or None if there is no room. A restart writes the same files."""
         if shutil.disk_usage(self.run).free < self.floor_mb * 1e6:
             return None
@@ -31,7 +35,7 @@ class Evidence:
         try:
             make_folder(folder := (self.run / stem).parent)
             paths = []
-            for stream, picture in zip(STREAMS, pictures(), strict=False):
+            for stream, picture in pictures().items():
                 paths.append(picture_path(self.run, stem, stream))
                 paths[-1].write_bytes(picture)
         except OSError:
@@ -58,11 +62,11 @@ def picture_path(run: Path, stem: str, stream: str) -> Path:
     return run / f"{stem}-{stream}.jpg"
 
 
-def picture_files(run: Path, stem: str | None) -> list[Path]:
+def picture_files(run: Path, stem: str | None, kinds: Sequence[str] = STREAMS) -> list[Path]:
     """The pictures of `stem` that are there, from the run's folder."""
     if not stem or not STEM.fullmatch(stem):  # A run from elsewhere must not name other files.
         return []
-    paths = (picture_path(Path(), stem, stream) for stream in STREAMS)
+    paths = (picture_path(Path(), stem, kind) for kind in kinds)
     return [path for path in paths if (run / path).is_file()]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dmcep.core.errors import StreamError
 from dmcep.runtime.pipeline import Pipeline
-from dmcep.service.evidence import Evidence
+from dmcep.service.evidence import STREAMS, WIDE, Evidence
 from dmcep.service.frames import MissedError, Outcome, Sighting, SourceFrame
 from dmcep.service.settings import RunSettings
 from dmcep.service.thumbnails import thumbnail
@@ -57,7 +57,7 @@ class Inspector:
         @cache  # Places that could not be located share one picture of the whole frame.
         def evidence(box: Box) -> str | None:
             box_px = np.multiply(box, result.size_px * 2)
-            return self.evidence.keep(f"{key} due {box}", partial(result.close_ups, box_px))
+            return self.evidence.keep(f"{key} due {box}", partial(_pictures, result, box_px))
 
         return Outcome(
             frame.name,
@@ -82,8 +82,13 @@ class Inspector:
             name, stem = self.detector.names[found.classes[index]], None
             fractions = tuple((box / (result.size_px * 2)).round(digits).tolist())
             if name not in self.settings.sound:
-                stem = self.evidence.keep(f"{key} {fractions}", partial(result.close_ups, box))
+                stem = self.evidence.keep(f"{key} {fractions}", partial(_pictures, result, box))
             yield Sighting(name, round(score, 4), fractions, stem, **found.notes(index))
+
+
+def _pictures(result: Inspection, box: np.ndarray) -> dict[str, bytes]:
+    pictures = dict(zip(STREAMS, result.close_ups(box), strict=False))
+    return pictures | {WIDE: result.wide_view(box)} if result.wide_view else pictures
 
 
 def _image_of(frame: SourceFrame | None) -> np.ndarray | None:

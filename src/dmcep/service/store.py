@@ -73,6 +73,8 @@ CREATE TABLE positions (
     log INTEGER NOT NULL, key REAL NOT NULL, metres REAL, PRIMARY KEY (log, key)) WITHOUT ROWID;
 INSERT OR IGNORE INTO positions SELECT 1, key, metres FROM old_positions;
 DROP TABLE old_positions;
+CREATE TABLE fixes (
+    key REAL PRIMARY KEY, longitude REAL NOT NULL, latitude REAL NOT NULL) WITHOUT ROWID;
 PRAGMA user_version = 3;
 """
 _ALARM = (

@@ -66,6 +66,8 @@ class Inspection:
     """The track that the frame shows, if it states that itself."""
     blind: tuple[tuple[float, float], ...] = ()
     """Its stretches that show nothing, in fractions of its width."""
+    wide_view: Callable[[np.ndarray], bytes] | None = None
+    """As `close_ups`, but one JPEG that also shows the neighbours."""
 
 
 @dataclass(frozen=True)

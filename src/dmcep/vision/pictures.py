@@ -11,7 +11,7 @@ from dmcep.vision.holes import grid
 from dmcep.vision.images import encode
 from dmcep.vision.pixels import quickly_resized, viewable, with_channels
 
-_CLOSE_UP_PX, _RANGE_SIDE = 160, 40
+_CLOSE_UP_PX, _WIDE_PX, _RANGE_SIDE = 160, 320, 40
 _DEPTH_COLOURS = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)
 _DEPTH_COLOURS[0] = 0
 
@@ -106,6 +106,21 @@ def close_ups(
         for stream in streams:
             cv2.rectangle(stream, start, end, colour, 1 + bool(outlines))
     return [encode(stream, ".jpg", 80) for stream in streams]
+
+
+def wide_view(image: np.ndarray, box: np.ndarray) -> bytes:
+    """A small JPEG of the frame, or of a strip's nearest part, with `box` marked. In pixels."""
+    corners, size = box.reshape(2, 2), np.array(image.shape[1::-1])
+    extent = size.clip(max=2 * size.min())
+    left, top = low = (corners.mean(0) - extent / 2).clip(0, size - extent).astype(int)
+    scale = min(_WIDE_PX / extent.max(), 1)
+    # Averaging all of a large frame's pixels would cost as much as detecting in it.
+    step = max(int(1 / scale), 1)
+    sampled = viewable(image[top : top + extent[1] : step, left : left + extent[0] : step])
+    width, height = (scale * extent).round().clip(1).astype(int).tolist()
+    picture = with_channels(cv2.resize(sampled, (width, height)), 3).copy()
+    start, end = ((corners - low) * scale + [[-3], [3]]).astype(int).tolist()
+    return encode(cv2.rectangle(picture, start, end, (0, 210, 255), 2), ".jpg", 70)
 
 
 def _extent(image: np.ndarray) -> int:

@@ -1,15 +1,18 @@
 """Starts the service on a run folder, or goes on with the run that is there."""
 
+import copy
 import fcntl
 import json
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dmcep.core.errors import DmcepError
+from dmcep.core.files import make_folder
 from dmcep.core.log import log
 from dmcep.core.parallel import one_opencv_thread
 from dmcep.runtime.bundle import Bundle
@@ -17,6 +20,14 @@ from dmcep.runtime.loading import device_of
 from dmcep.service.evidence import FOLDER, Evidence
 from dmcep.service.frames import Source
 from dmcep.service.inspection import Inspector
+from dmcep.service.layout import (
+    CAMERAS,
+    check_not_a_camera,
+    is_run,
+    listed_settings,
+    session_settings,
+    write_listing,
+)
 from dmcep.service.ledger import Ledger
 from dmcep.service.loop import serve
 from dmcep.service.position.logs.loading import load_position_log
@@ -25,8 +36,9 @@ from dmcep.service.recorder import Recorder
 from dmcep.service.settings import NO_ADVANCE, RunSettings
 from dmcep.service.sources.folder import FolderSource
 from dmcep.service.sources.opening import is_live, open_source
-from dmcep.service.store import FILE, Store, explained
+from dmcep.service.store import Store, explained
 from dmcep.service.summary import overruled_frames
+from dmcep.service.supervising import run_cameras
 from dmcep.service.systemd import extending_start
 from dmcep.tasks import task_of
 from dmcep.tasks.base import Task
@@ -39,7 +51,7 @@ _LOCK = ".lock"
 
 def run_service(
     bundle: Path,
-    source: str,
+    source: str | None,
     out: Path,
     settings: RunSettings,
     follow: bool = False,
@@ -47,45 +59,112 @@ def run_service(
     threads: int | None = None,
     stop: threading.Event | None = None,
 ) -> None:
+    """Without a `source`, the settings list `cameras`."""
     opened = Bundle(bundle.resolve())  # Through the link once, in case a model update moves it.
-    growing = follow or is_live(source)
+    feeds = _feeds(source, out, settings)
+    growing = follow or any(is_live(feed.source) for feed in feeds)
     _check_settings(settings, opened, growing)
-    if not (out / FILE).exists() and (out / FOLDER).exists():
-        raise DmcepError(f"{out / FOLDER} is not part of a run. Choose another --out.")
+    _check_folder(out, settings)
     with extending_start():
         detector = Detector(
             opened.folder, backend, threads, instrument=settings.instrument, throughput=True
         )
-    frames = open_source(source, detector.spec.depth is not None, follow, settings.source)
-    detector.spec = _with_sensor(detector.task, frames, follow, settings.source.sensor)
-    facts: dict[str, Any] = {
-        "source": str(Path(source).resolve()) if Path(source).exists() else source,
-        "bundle": opened.digest,
-        "backend": detector.backend.name,
-        "device": device_of(detector.backend.name),
-        "settings": json.dumps(asdict(settings), default=str),
-        "model": json.dumps(
-            {
-                "names": opened.manifest.names,
-                "variant": detector.backend.variant,
-                "sound": settings.sound,
-                "normal": asdict(opened.manifest).get("normal"),
-            }
-        ),
-    }
-    log.info("Inspecting %s on %s", source, detector.backend.label)
-    evidence = Evidence(out, settings.disk_floor_mb)
-    with (
-        _locked(out),
-        explained(out),
-        one_opencv_thread(),
-        closing((store := Store(out, evidence.give_up_some)).db),
-    ):
-        _check_same_line(store, facts, out)
-        _begin(store, facts, out)
-        recorder = Recorder(Ledger(store, frames.live), evidence, settings, growing)
-        inspector = Inspector(detector, evidence, settings, opened.manifest.normal)
-        serve(frames, inspector, recorder, stop or threading.Event())
+    service = _Service(opened, detector, follow, growing, stop or threading.Event())
+    if not settings.cameras:
+        frames = service.open(feeds[0])
+        with _locked(out), one_opencv_thread():
+            service.inspect(feeds[0], frames)
+        return
+    # On the car, a camera that does not start must not keep the other rails from being inspected.
+    sources = [None if growing else service.open(feed) for feed in feeds]
+    with _locked(out), one_opencv_thread():
+        for feed in feeds:
+            make_folder(feed.folder)
+            with explained(feed.folder):
+                Store(feed.folder).db.close()
+        write_listing(out, settings)
+        jobs = {
+            feed.folder.name: partial(service.inspect, feed, frames)
+            for feed, frames in zip(feeds, sources, strict=True)
+        }
+        run_cameras(jobs, service.stop, retry=growing)
+
+
+@dataclass(frozen=True)
+class _Feed:
+    """One camera's frames, and where their records go."""
+
+    source: str
+    folder: Path
+    settings: RunSettings
+
+
+def _feeds(source: str | None, out: Path, settings: RunSettings) -> list[_Feed]:
+    if bool(source) == bool(settings.cameras):
+        raise DmcepError("Give either --source, or a --config file that lists `cameras`.")
+    if source:
+        return [_Feed(source, out, settings)]
+    feeds = [
+        _Feed(x.source, out / CAMERAS / x.name, settings.for_camera(x)) for x in settings.cameras
+    ]
+    origins = [(feed.source, feed.settings.source.options) for feed in feeds]
+    for index, origin in enumerate(origins):
+        if origin in origins[:index]:
+            raise DmcepError(f"Two of `cameras` read {origin[0]}. Give each its own `source`.")
+    return feeds
+
+
+@dataclass(frozen=True)
+class _Service:
+    """What all cameras share."""
+
+    bundle: Bundle
+    detector: Detector
+    follow: bool
+    growing: bool
+    stop: threading.Event
+
+    def open(self, feed: _Feed) -> Source:
+        with_depth = self.detector.spec.depth is not None
+        return open_source(feed.source, with_depth, self.follow, feed.settings.source)
+
+    def inspect(self, feed: _Feed, frames: Source | None) -> None:
+        """One session. Without `frames` it opens them, and a failure to is stored as an alarm."""
+        out, settings, facts = feed.folder, feed.settings, self._facts(feed)
+        evidence = Evidence(out, settings.disk_floor_mb)
+        with explained(out), closing((store := Store(out, evidence.give_up_some)).db):
+            try:
+                frames = frames or self.open(feed)
+            except DmcepError as error:
+                store.alarm("stopped", str(error))
+                store.commit()
+                raise
+            detector = copy.copy(self.detector)  # The same engine, for this camera's sensor.
+            detector.spec = _with_sensor(detector.task, frames, self.follow, settings.source.sensor)
+            log.info("Inspecting %s on %s", feed.source, detector.backend.label)
+            _check_same_line(store, facts, settings, out)
+            _begin(store, facts, out)
+            recorder = Recorder(Ledger(store, frames.live), evidence, settings, self.growing)
+            inspector = Inspector(detector, evidence, settings, self.bundle.manifest.normal)
+            serve(frames, inspector, recorder, self.stop)
+
+    def _facts(self, feed: _Feed) -> dict[str, Any]:
+        backend, manifest, path = self.detector.backend, self.bundle.manifest, Path(feed.source)
+        return {
+            "source": str(path.resolve()) if path.exists() else feed.source,
+            "bundle": self.bundle.digest,
+            "backend": backend.name,
+            "device": device_of(backend.name),
+            "settings": json.dumps(asdict(feed.settings), default=str),
+            "model": json.dumps(
+                {
+                    "names": manifest.names,
+                    "variant": backend.variant,
+                    "sound": feed.settings.sound,
+                    "normal": asdict(manifest).get("normal"),
+                }
+            ),
+        }
 
 
 def _with_sensor(task: Task, frames: Source, follow: bool, stated: Sensor | None) -> InputSpec:
@@ -148,14 +227,42 @@ def _check_settings(settings: RunSettings, bundle: Bundle, growing: bool) -> Non
         load_position_log(Path(settings.position.log))
 
 
-def _check_same_line(store: Store, facts: dict[str, str], out: Path) -> None:
+def _check_folder(out: Path, settings: RunSettings) -> None:
+    check_not_a_camera(out)
+    if not is_run(out):
+        if (out / FOLDER).exists():
+            raise DmcepError(f"{out / FOLDER} is not part of a run. Choose another --out.")
+        return
+    before = listed_settings(out)
+    if _mounting(before) != _mounting(settings):
+        raise DmcepError(
+            f"{out} was started with other `cameras`. Choose another --out, or correct a camera's "
+            "rail or offsets with `dmcep report --config`."
+        )
+    if before:
+        _check_same_position(before, settings, out)
+
+
+def _mounting(settings: RunSettings | None) -> dict[str, tuple[object, ...]]:
+    return {
+        x.name: (x.source, x.rail, x.along_m, x.across_m, x.mirrored, x.ahead, x.frame_length_m)
+        for x in (settings.cameras if settings else ())
+    }
+
+
+def _check_same_line(store: Store, facts: dict[str, str], settings: RunSettings, out: Path) -> None:
     """A new bundle may go on with a run. Another source or position would mix two lines."""
-    last = store.db.execute("SELECT source, settings FROM sessions ORDER BY id DESC").fetchone()
+    last = store.db.execute("SELECT source FROM sessions ORDER BY id DESC").fetchone()
     if last and last[0] != facts["source"]:
         raise DmcepError(
             f"{out} is the run of {last[0]}. Choose another --out for {facts['source']}."
         )
-    if last and json.loads(last[1])["position"] != json.loads(facts["settings"])["position"]:
+    if last:
+        _check_same_position(session_settings(store.db, out), settings, out)
+
+
+def _check_same_position(before: RunSettings, settings: RunSettings, out: Path) -> None:
+    if before.position != settings.position:
         raise DmcepError(
             f"{out} was started with another `position`. Choose another --out for a new line, or "
             "correct this one's with `dmcep report --config`."

@@ -33,6 +33,13 @@ class Alignment:
     """This line's, as a fraction of the frame."""
     alarms: Sequence[Alarm] = ()
 
+    def seats_m(self) -> np.ndarray:
+        """The chainages of `rows`, sorted. One that two frames show is there twice."""
+        frames = np.array([index for index, rows in self.rows.items() for _ in rows], int)
+        fractions = np.array([at for rows in self.rows.values() for at in rows])
+        seats_m = self.places.along(frames, fractions[:, None])[:, 0]
+        return np.sort(seats_m[np.isfinite(seats_m)])
+
 
 def align(
     track: Track, records: Sequence[dict[str, Any]], patterns: Sequence[Pattern | None]

@@ -10,9 +10,7 @@ import numpy as np
 
 from dmcep.service.position.alignment import Alignment
 from dmcep.service.position.findings import ALONG, Sightings, objects
-from dmcep.service.position.gaps import metres
 from dmcep.service.position.track import Track
-from dmcep.service.results import Finding
 from dmcep.tasks.track.fasteners import Box, Pattern
 
 State = Literal["sound", "faulty", "unrecognised", "unjudged"]
@@ -27,34 +25,25 @@ class Look(NamedTuple):
     state: State
     box: Box
     whole: bool
-    evidence: str | None = None
+    stored: sqlite3.Row | None = None
+    """Its row of the `unrecognised` table."""
 
 
 def count_fasteners(
-    looks: Sequence[Look], track: Track, causes: Sequence[str | None], aligned: Alignment
-) -> tuple[dict[str, int], list[Finding]]:
-    """The summary's `fasteners` and `unrecognised`."""
+    looks: Sequence[Look], track: Track, aligned: Alignment
+) -> tuple[dict[str, int], list[list[tuple[int, float]]]]:
+    """The summary's `fasteners`, and the unrecognised ones as `objects` gives them."""
     boxes = np.array([x.box for x in looks], float).reshape(-1, 4)
     boxes[:, 1 - ALONG[track.ahead][0] :: 2] = 0, 1  # The lane tells which side it is on.
     frames, lanes = np.array([x.frame for x in looks], int), [str(x.lane) for x in looks]
     seen = Sightings(frames, lanes, np.zeros(len(looks)), boxes)
     counts, listed = dict.fromkeys(get_args(State), 0), []
     for group in objects(seen, aligned.places, track.ahead, aligned.stretches):
-        row, chainage_m = max(group, key=lambda each: _weight(looks[each[0]]))
-        look = looks[row]
-        counts[look.state] += 1
-        if look.state == "unrecognised":
-            listed.append(
-                Finding(
-                    chainage_m=metres(chainage_m),
-                    frame=track.frames[look.frame]["name"],
-                    frame_number=int(track.places.numbers[look.frame]),
-                    box=[round(x, 4) for x in look.box],
-                    sightings=len(group),
-                    evidence=look.evidence,
-                    frame_inspected=causes[look.frame] is None,
-                )
-            )
+        group.sort(key=lambda each: _weight(looks[each[0]]), reverse=True)
+        state = looks[group[0][0]].state
+        counts[state] += 1
+        if state == "unrecognised":
+            listed.append(group)
     return {"due": sum(counts.values()), **counts}, listed
 
 
@@ -78,7 +67,7 @@ def find_looks(
         stored[row["frame"]].append(row)
     # A repeated picture shows other track, so what it showed was not stored.
     showing = {*stored, *(row[0] for row in db.execute("SELECT DISTINCT frame FROM sightings"))}
-    seats_m, sound = _seats_m(aligned), set(track.settings.sound)
+    seats_m, sound = aligned.seats_m(), set(track.settings.sound)
     for index, (frame, record, pattern) in enumerate(
         zip(track.frames, records, patterns, strict=True)
     ):
@@ -95,18 +84,11 @@ def find_looks(
             elif (row := next(pictures, None)) and along is not None:
                 box = row["x1"], row["y1"], row["x2"], row["y2"]
                 whole = pattern.shows_whole(along)
-                yield Look(index, lane, "unrecognised", box, whole, row["evidence"])
+                yield Look(index, lane, "unrecognised", box, whole, row)
             elif row:
                 for at in _by_pitch(track, aligned, seats_m, index, pattern):
                     box = pattern.box(across, at)
-                    yield Look(index, lane, "unrecognised", box, True, row["evidence"])
-
-
-def _seats_m(aligned: Alignment) -> np.ndarray:
-    frames = np.array([index for index, rows in aligned.rows.items() for _ in rows], int)
-    fractions = np.array([at for rows in aligned.rows.values() for at in rows])
-    seats_m = aligned.places.along(frames, fractions[:, None])[:, 0]
-    return np.sort(seats_m[np.isfinite(seats_m)])
+                    yield Look(index, lane, "unrecognised", box, True, row)
 
 
 def _by_pitch(

@@ -12,8 +12,8 @@ from dmcep.service.position.placing import Places
 from dmcep.service.results import Gap
 
 NEVER_CAME = "no frame came"
-_LOG_GOES_ON = "the car moved while no frame came"
-_SEAM_M = 0.02
+CAR_WENT_ON = "the car moved while no frame came"
+SEAM_M = 0.02
 
 
 def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> Iterator[Gap]:
@@ -36,7 +36,7 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
         if end and abs(far_m - places.chainage_m[end[0]]) > abs(places.length_m[end[0]]):
             span_m = [min(edges_m[end[0]], key=lambda edge: abs(edge - far_m)), far_m]
             number = numbers[end[0]] + (not leading)
-            yield gap(end, number, span_m[:: 1 - 2 * leading], {_LOG_GOES_ON: 0})
+            yield gap(end, number, span_m[:: 1 - 2 * leading], {CAR_WENT_ON: 0})
     for start, stop in pairwise([0, *cuts, len(order)]):
         if start:
             last, first = order[start - 1 : start + 1]
@@ -52,7 +52,7 @@ def gaps(names: Sequence[str], causes: Sequence[str | None], places: Places) -> 
                 span_m = _bare(ends, before, after, edges_m)
                 steps = [(a, b) for a, b in pairwise(ends) if b not in places.count.breaks]
                 absent = sum(max(round(numbers[b] - numbers[a]) - 1, 0) for a, b in steps)
-                if missed or absent or abs(span_m[1] - span_m[0]) > _SEAM_M:
+                if missed or absent or abs(span_m[1] - span_m[0]) > SEAM_M:
                     counts = Counter(str(causes[x]) for x in missed) + Counter({NEVER_CAME: absent})
                     why = dict(counts) or {"the frames do not meet": 0}
                     yield gap(missed or ends, numbers[ends[0]] + (before is not None), span_m, why)

@@ -40,6 +40,15 @@ class Places:
     """Why frames have no chainage, if any was expected."""
     beyond_m: tuple[float, float] = (np.nan, np.nan)
     """How far the log says that the car went before the first frame and after the last."""
+    log_to_chainage: tuple[float, float] = (np.nan, np.nan)
+    """The factor and the offset that turn the log's metres into chainage."""
+    log_keys: np.ndarray | None = None
+    """What the log calls each frame, if one placed them."""
+
+    @property
+    def facing(self) -> int:
+        """1 if chainage rises as the car travels, or if that is not known, and otherwise -1."""
+        return -1 if (self.length_m < 0).any() else 1
 
     def along(self, frames: np.ndarray, fractions: np.ndarray) -> np.ndarray:
         """The chainage of points in `frames`: a row of `fractions` for each, as the car travels."""
@@ -58,8 +67,12 @@ def place_frames(
     strips_m: np.ndarray,
     thumbnails: Sequence[bytes | None],
     named_by_time: bool = False,
+    start_key: float | None = None,
 ) -> Places:
-    """`strips_m` has the lengths that frames state. `thumbnails` are those of inspected frames."""
+    """`strips_m` has the lengths that frames state. `thumbnails` are those of inspected frames.
+
+    `start_key` is the log's key at `start_m`, if that is not the first frame's.
+    """
     size, strips = len(frames.names), bool(np.isfinite(strips_m).any())
     count = count_frames(
         frames, named_by_time, bool(strips or settings.frame_length_m or settings.metres_per_frame)
@@ -69,7 +82,7 @@ def place_frames(
     chainage_m, why = np.full(size, np.nan), [_STRAY] * (len(order) < size)
     if not strips and not settings.metres_per_frame:
         if len(log.rows) and size and settings.frame_length_m:
-            return _by_log(frames, count, settings, log, thumbnails)
+            return _by_log(frames, count, settings, log, thumbnails, start_key)
         method = "No position is known, so frames are named instead."
         return Places(
             numbers, chainage_m, np.zeros(size), method, count, [_UNCOVERED] * bool(settings.log)
@@ -104,12 +117,14 @@ def _by_log(
     settings: PositionSettings,
     log: PositionLog,
     thumbnails: Sequence[bytes | None],
+    start_key: float | None,
 ) -> Places:
     by_frame, rows, order = log.kind.startswith("frame"), log.rows, count.order
     keys, length_m = count.keys if by_frame else frames.times_s, settings.frame_length_m or 0
     why, absolute = [], log.kind.endswith(CHAINAGE)
+    start_key = keys[order[0]] if start_key is None else start_key
     if not absolute:
-        rows = _reaching_back(rows, keys[order[0]])
+        rows = _reaching_back(rows, start_key)
     metres, logged_m = _interpolated(keys, rows), rows[:, 1]
     uncovered = np.isnan(metres)
     if by_frame and RESTART in count.breaks.values():
@@ -121,8 +136,11 @@ def _by_log(
         known_m = metres[order][~uncovered[order]]
         known_m = known_m if len(known_m) > 1 else np.append(logged_m[np.isfinite(logged_m)], [])
         sign = 1 if not len(known_m) or known_m.max() + known_m.min() >= 2 * known_m[0] else -1
+        to_chainage = 1.0, 0.0
     else:
-        sign, origin_m = 1 if settings.direction == "increasing" else -1, metres[order[0]]
+        sign = 1 if settings.direction == "increasing" else -1
+        (origin_m,) = _interpolated(np.array([start_key]), rows)
+        to_chainage = sign, settings.start_m - sign * origin_m
         metres, logged_m = (settings.start_m + sign * (x - origin_m) for x in (metres, logged_m))
         why = [_LATE_LOG] if np.isnan(origin_m) and not uncovered.all() else why
     stuck = _stuck(metres, keys, rows[:, 0], count, thumbnails, length_m)
@@ -134,7 +152,7 @@ def _by_log(
     after = logged_m[rows[:, 0] > keys[order[-1]] + slack]
     beyond_m = _farthest(before, metres[order[0]]), _farthest(after, metres[order[-1]])
     lengths_m, method = np.full(len(keys), sign * length_m), "Frames are placed by the log."
-    return Places(count.numbers, metres, lengths_m, method, count, why, beyond_m)
+    return Places(count.numbers, metres, lengths_m, method, count, why, beyond_m, to_chainage, keys)
 
 
 def _farthest(places_m: np.ndarray, from_m: float) -> float:

@@ -1,6 +1,5 @@
 """A run's frames on the line: their places, the gaps between them, and what is in doubt."""
 
-import json
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from dmcep.core.config import parse
+from dmcep.service.layout import session_settings
 from dmcep.service.position.counting import Frames
 from dmcep.service.position.gaps import blind_gaps, gaps, metres
 from dmcep.service.position.logs.loading import PositionLog, load_position_log
 from dmcep.service.position.logs.stored import copied_log
 from dmcep.service.position.placing import Places, place_frames
+from dmcep.service.position.route import Route, route_of
 from dmcep.service.results import Alarm, Extent, Gap
 from dmcep.service.settings import PositionSettings, RunSettings
-from dmcep.service.store import FILE
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,23 @@ class Track:
     """Those of the last session."""
     ahead: str
     """The image's edge that faces the way the car travels."""
-    position: Extent
     alarms: list[Alarm]
+    route: Route | None
+
+    @property
+    def position(self) -> Extent:
+        known_m = np.append(self.places.edges_m, self.places.beyond_m)
+        known_m = known_m[np.isfinite(known_m)]
+        return Extent(
+            method=self.places.method,
+            from_m=metres(known_m.min()) if known_m.size else None,
+            to_m=metres(known_m.max()) if known_m.size else None,
+            last_number=self.places.numbers.max(initial=0),
+        )
+
+    @property
+    def has_strips(self) -> bool:
+        return any(row["length_m"] for row in self.frames)
 
     def gaps(self, causes: Sequence[str | None]) -> list[Gap]:
         """What no inspected frame shows. `causes` has None for each frame that was inspected."""
@@ -40,13 +54,22 @@ class Track:
         return [*blind_gaps([row["name"] for row in self.frames], spans, self.places, cause)]
 
 
-def read_track(db: sqlite3.Connection, run: Path, position: PositionSettings | None) -> Track:
-    """`position` takes the place of the one that the run was started with."""
-    stated = db.execute("SELECT settings FROM sessions ORDER BY id DESC").fetchone()
-    settings = parse(RunSettings, json.loads(stated[0]) if stated else {}, run / FILE)
+def read_track(
+    db: sqlite3.Connection,
+    run: Path,
+    position: PositionSettings | None,
+    start_key: float | None = None,
+    reread_log: bool = False,
+) -> Track:
+    """`position` takes the place of the one that the run was started with.
+
+    `start_key` is the log's key at `start_m`, if another camera's frames began earlier. With
+    `reread_log`, the log's file takes the place of the run's copy.
+    """
+    settings = session_settings(db, run)
     frames = db.execute("SELECT * FROM frames ORDER BY id").fetchall()
-    log = load_position_log(Path(position.log)) if position and position.log else copied_log(db)
     position = position or settings.position
+    log = load_position_log(Path(position.log)) if reread_log and position.log else copied_log(db)
 
     def column(key: str, kind: type) -> np.ndarray:
         return np.array([row[key] for row in frames], kind)
@@ -62,19 +85,11 @@ def read_track(db: sqlite3.Connection, run: Path, position: PositionSettings | N
     strips_m = column("length_m", float)
     thumbnails = [row["thumbnail"] if row["fate"] == "inspected" else None for row in frames]
     places = place_frames(
-        columns, position, log, strips_m, thumbnails, bool(settings.source.name_unit_s)
-    )
-    known_m = np.append(places.edges_m, places.beyond_m)
-    known_m = known_m[np.isfinite(known_m)]
-    extent = Extent(
-        method=places.method,
-        from_m=metres(known_m.min()) if known_m.size else None,
-        to_m=metres(known_m.max()) if known_m.size else None,
-        last_number=places.numbers.max(initial=0),
+        columns, position, log, strips_m, thumbnails, bool(settings.source.name_unit_s), start_key
     )
     ahead = "right" if np.isfinite(strips_m).any() else position.ahead
     alarms = _alarms(places, log if position.log else None)
-    return Track(frames, places, settings, ahead, extent, alarms)
+    return Track(frames, places, settings, ahead, alarms, route_of(log, places))
 
 
 def _alarms(places: Places, log: PositionLog | None) -> list[Alarm]:

@@ -35,7 +35,7 @@ class CameraSource:
         """`stamp` tells a recording from another under the same name."""
         self.feeds, self.live, self.settings = feeds, live, settings
         self.streams = ("image", "depth")[: 1 + with_depth]
-        self._stamp = stamp
+        self._stamp, self._failed = stamp, False
 
     def listed(self) -> Iterator[SourceFrame]:
         return iter(())
@@ -53,6 +53,7 @@ class CameraSource:
                 if shot is None:
                     yield None
         except DmcepError:
+            self._failed = True
             yield from map(self._frame, pairer.due(math.inf))
             raise
         yield from map(self._frame, pairer.due(math.inf))
@@ -101,6 +102,8 @@ class CameraSource:
         wanted: OrderedDict[str | float, bool] = OrderedDict()
         try:
             for shot in feed:
+                if self._failed:  # It lets go of its device, which is about to be opened again.
+                    return
                 if shot.stream not in ("image", "depth"):
                     raise ValueError(f"`stream` is {shot.stream!r}, not 'image' or 'depth'")
                 if shot.stream in self.streams:

@@ -10,17 +10,16 @@ import cv2
 
 from dmcep.core.errors import DmcepError
 from dmcep.service.frames import Shot, Source
-from dmcep.service.settings import SourceSettings
+from dmcep.service.settings import GSTREAMER, SourceSettings
 from dmcep.service.sources.camera import CameraSource
 from dmcep.service.sources.folder import FolderSource, file_stamp
 from dmcep.vision.spec import Stream
 
-_GSTREAMER = "gst:"
 _CAMERA_CLASS = re.compile(r"(.+\.py):(\w+)")
 
 
 def is_live(source: str) -> bool:
-    return source.startswith(_GSTREAMER) or bool(_CAMERA_CLASS.fullmatch(source))
+    return source.startswith(GSTREAMER) or bool(_CAMERA_CLASS.fullmatch(source))
 
 
 def open_source(source: str, with_depth: bool, follow: bool, settings: SourceSettings) -> Source:
@@ -29,7 +28,7 @@ def open_source(source: str, with_depth: bool, follow: bool, settings: SourceSet
         return CameraSource(
             [_camera(Path(camera[1]), camera[2], settings)], with_depth, True, settings
         )
-    live = source.startswith(_GSTREAMER)
+    live = source.startswith(GSTREAMER)
     if not live and not Path(source).is_file():
         return FolderSource(Path(source), with_depth, follow, settings)
     feeds = [_video(source, "image", live)]
@@ -61,7 +60,7 @@ def _video(source: str, stream: Stream, live: bool) -> Iterator[Shot]:
         )
     # Left alone, OpenCV would cut 16-bit depth to three channels of 8 bits.
     untouched = [cv2.CAP_PROP_CONVERT_RGB, 0] * (stream == "depth" and not live)
-    capture = cv2.VideoCapture(source.removeprefix(_GSTREAMER), api, untouched)
+    capture = cv2.VideoCapture(source.removeprefix(GSTREAMER), api, untouched)
     if not capture.isOpened():
         raise DmcepError(f"{source} cannot be opened as a video. Check the file or the pipeline.")
 

@@ -106,5 +106,13 @@ class TrackTask(Task):
         measurable = fault == DISAGREE or not (fault or found.capped)
         offset_px = views.offset_px() if context.check_registration and measurable else None
         return Inspection(
-            found, size, views.close_ups, fault, unrecognised, record, signed, offset_px
+            found,
+            size,
+            views.close_ups,
+            fault,
+            unrecognised,
+            record,
+            signed,
+            offset_px,
+            wide_view=views.wide_view,
         )

@@ -4,7 +4,7 @@ import numpy as np
 
 from dmcep.tasks.track.registration import measure_offset, shifted
 from dmcep.vision.depth import Depth, StoredDepth
-from dmcep.vision.pictures import close_ups
+from dmcep.vision.pictures import close_ups, wide_view
 from dmcep.vision.tiling import Grid, Tile, cropped
 
 
@@ -32,6 +32,9 @@ class Views:
 
     def close_ups(self, box: np.ndarray) -> list[bytes]:
         return close_ups(*self.around(box))
+
+    def wide_view(self, box: np.ndarray) -> bytes:
+        return wide_view(self.image, box)
 
     def offset_px(self) -> tuple[float, float] | None:
         image, depth, _ = self.around(np.array(self.image.shape[1::-1] * 2) / 2)

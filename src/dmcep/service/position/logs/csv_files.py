@@ -6,6 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -76,8 +77,8 @@ class _Layout:
         except csv.Error:  # A quote left open must not swallow the lines after it.
             return enumerate((_cells(x, self.delimiter) for x in block.split("\n")), 1)
 
-    def row(self, cells: list[str]) -> tuple[float, float, float, int] | None:
-        """Key, two values and a fault. None for a line of words, such as a repeated header."""
+    def row(self, cells: list[str]) -> tuple[float, float, float, float, int] | None:
+        """Key, metres, longitude, latitude and a fault. None for a line of words."""
         named = dict(zip(self.columns, cells, strict=False))
         texts = [named.get(name, "") for name in self.wanted]
         if not re.search(r"\d", "".join(texts)) or _REMARK.match(cells[0]):
@@ -93,22 +94,23 @@ class _Layout:
         if len(texts) == 2:
             unit = self.wanted[1].rpartition("_")[2]
             metres = number(texts[1].strip().removesuffix(unit), self.marks[1])
-            return key, metres * _UNITS_M[self.wanted[1]], 0, Fault.NONE
-        east, north = degrees(texts[1]), degrees(texts[2])
-        east = -abs(east) if named.get("ew", "").strip() == "W" else east
-        north = -abs(north) if named.get("ns", "").strip() == "S" else north
-        return key, east, north, _flagged(named) if len(named) > 3 else Fault.NONE
+            fix = math.nan, math.nan
+            if "latitude" in named and not _flagged(named):
+                with suppress(ValueError):  # The odometer's reading holds without it.
+                    fix = _fix(named)
+            return key, metres * _UNITS_M[self.wanted[1]], *fix, Fault.NONE
+        return key, 0, *_fix(named), _flagged(named) if len(named) > 3 else Fault.NONE
 
     def rows(self, block: str) -> np.ndarray:
-        """Line, key, two values and a fault, and last a row that gives the block's lines."""
+        """The line before each `row`, and last a row that gives the block's lines."""
         rows: list[tuple[float, ...]] = []
         for line, cells in self.records(block):
             try:
                 if row := self.row(cells):
                     rows.append((line, *row))
             except ValueError:
-                rows.append((line, math.nan, 0, 0, Fault.UNREADABLE))
-        return np.array([*rows, (block.count("\n"), 0, 0, 0, 0)])
+                rows.append((line, math.nan, 0, 0, 0, Fault.UNREADABLE))
+        return np.array([*rows, (block.count("\n"), 0, 0, 0, 0, 0)])
 
 
 def read_csv(content: bytes, path: Path) -> Readings:
@@ -121,7 +123,7 @@ def read_csv(content: bytes, path: Path) -> Readings:
     text = text.replace("\0", "?")
     header_line, layout, body = _layout(text, path)
     blocks = parse_in_blocks(body, "\n", layout.rows, layout)
-    lines, keys, first, second, faults = np.concatenate([block[:-1] for block in blocks]).T
+    lines, keys, metres, east, north, faults = np.concatenate([block[:-1] for block in blocks]).T
     starts = np.cumsum([header_line, *(block[-1, 0] for block in blocks[:-1])])
     lines = lines + np.repeat(starts, [len(block) - 1 for block in blocks])
     doubts = []
@@ -139,8 +141,14 @@ def read_csv(content: bytes, path: Path) -> Readings:
         )
     if len(layout.wanted) == 2:
         quantity = CHAINAGE if layout.wanted[1].startswith("chainage") else DISTANCE
-        return Readings(timed, quantity, keys, first, faults, doubts)
-    fixes = _in_degrees(np.stack([first, second]), faults, lines, path)
+        readings = Readings(timed, quantity, keys, metres, faults, doubts)
+        try:
+            return replace(
+                readings, fixes=_in_degrees(np.stack([east, north]), faults, lines, path)
+            )
+        except DmcepError as error:
+            return replace(readings, doubts=[*doubts, f"Findings are not on the map. {error}"])
+    fixes = _in_degrees(np.stack([east, north]), faults, lines, path)
     return Readings(timed, FIXES, keys, fixes, faults, doubts)
 
 
@@ -186,6 +194,14 @@ def _column(cell: str) -> str:
     words = [word for word in words if word not in _FILLERS] or words[-1:]
     name = "_".join(_SYNONYMS.get(word, word) for word in words)
     return _SYNONYMS.get("_".join(words)) or _SYNONYMS.get(name, name)
+
+
+def _fix(named: dict[str, str]) -> tuple[float, float]:
+    east, north = degrees(named.get("longitude", "")), degrees(named.get("latitude", ""))
+    return (
+        -abs(east) if named.get("ew", "").strip() == "W" else east,
+        -abs(north) if named.get("ns", "").strip() == "S" else north,
+    )
 
 
 def _flagged(named: dict[str, str]) -> Fault:

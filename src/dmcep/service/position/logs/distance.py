@@ -59,10 +59,10 @@ def from_fixes(keys: np.ndarray, fixes: np.ndarray, timed: bool) -> Distances:
     """`fixes` are longitude + 1j * latitude. The distance falls while the car reverses."""
     middle = fixes[np.argsort(fixes.imag)[len(fixes) // 2]]
     least_m = 1 + 111e3 * _resolution(fixes.imag + fixes.real, (1e-3, 1e-4, 1e-5))
-    faults, steps = faults_of(keys, _offsets_m(middle, fixes), Sensor(timed, least_m, 25))
+    faults, steps = faults_of(keys, offsets_m(middle, fixes), Sensor(timed, least_m, 25))
     keys, fixes = keys[faults == Fault.NONE], fixes[faults == Fault.NONE]
     # One map for a whole line would distort it, so each step is measured where it lies.
-    moves_m, expected_m = _offsets_m(fixes[:-1], fixes[1:]), steps.expected_m
+    moves_m, expected_m = offsets_m(fixes[:-1], fixes[1:]), steps.expected_m
     end, doubts = len(keys), []
     for step in np.flatnonzero(steps.jumps).tolist():
         excess_m = steps.moves_m[step] - expected_m[step]
@@ -110,7 +110,7 @@ def _is_brief(steps: Steps, step: int, timed: bool, within_m: float) -> bool:
     return bool(span <= (5 if timed else 1.5 * usual) and unsure_m <= within_m)
 
 
-def _offsets_m(origins: np.ndarray, fixes: np.ndarray) -> np.ndarray:
+def offsets_m(origins: np.ndarray, fixes: np.ndarray) -> np.ndarray:
     """East + 1j * north, on the ellipsoid. A sphere is up to 5 m out in a kilometre."""
     latitudes = np.radians(origins.imag + fixes.imag) / 2
     flattening = 1 - _ECCENTRICITY_SQUARED * np.sin(latitudes) ** 2

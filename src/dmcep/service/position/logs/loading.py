@@ -28,6 +28,8 @@ class PositionLog:
     """How many rows were not believed, by cause."""
     doubts: list[str] = field(default_factory=list)
     """Why places are absent, in sentences for alarms."""
+    fixes: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
+    """Key, longitude and latitude of each fix that was believed."""
 
 
 def load_position_log(path: Path, growing: bool = False) -> PositionLog:
@@ -38,8 +40,7 @@ def load_position_log(path: Path, growing: bool = False) -> PositionLog:
     faults, values = log.faults.astype(int), log.values
     faults[(faults == Fault.NONE) & ~(np.isfinite(log.keys) & np.isfinite(values))] = Fault.EMPTY
     if log.quantity == FIXES:
-        nowhere = (abs(values) < 0.01) | (abs(values.imag) >= 90) | (abs(values.real) > 360)
-        faults[(faults == Fault.NONE) & nowhere] = Fault.NO_FIX
+        faults[(faults == Fault.NONE) & _nowhere(values)] = Fault.NO_FIX
     keys = log.keys.copy()
     rows = np.flatnonzero(np.isfinite(keys))
     if not log.timed:
@@ -68,7 +69,27 @@ def load_position_log(path: Path, growing: bool = False) -> PositionLog:
         table,
         {cause: count for cause, count in counts.items() if count},
         [*log.doubts, *unsure, *doubts],
+        _believed_fixes(log, keys, rows),
     )
+
+
+def _nowhere(fixes: np.ndarray) -> np.ndarray:
+    return np.asarray((abs(fixes) < 0.01) | (abs(fixes.imag) >= 90) | (abs(fixes.real) > 360))
+
+
+def _believed_fixes(log: Readings, keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`rows` are those whose place is believed."""
+    if log.quantity == FIXES:
+        fixes = log.values
+    else:
+        fixes = np.full(len(keys), np.nan, complex) if log.fixes is None else log.fixes
+        rows = rows[np.isfinite(fixes[rows]) & ~_nowhere(fixes[rows])]
+        # A logger repeats the last fix in each row until the next one comes.
+        rows = rows[np.diff(fixes[rows], prepend=0) != 0]
+        if len(rows) > 1:
+            found = from_fixes(keys[rows], fixes[rows], log.timed)
+            rows = rows[found.faults == Fault.NONE][np.isfinite(found.metres)]
+    return np.stack([keys, fixes.real, fixes.imag], 1)[rows]
 
 
 def _readings(path: Path, growing: bool) -> Readings | None:

@@ -68,6 +68,17 @@ class LogCopier:
             self.store.write("DELETE FROM positions WHERE log = ? AND key >= ?", stale)
         new = ((number, *row) for row in rows[kept:].tolist())
         self.store.write("INSERT INTO positions VALUES (?, ?, ?)", *new)
+        if len(log.fixes):
+            self._take_fixes(log.fixes)
+
+    def _take_fixes(self, fixes: np.ndarray) -> None:
+        """Later rows can show that a fix was a jump, so those that differ are written again."""
+        held = _fixes(self.store.db)
+        held = held[(held[:, 0] >= fixes[0, 0]) & (held[:, 0] <= fixes[-1, 0])]
+        shared = min(len(held), len(fixes))
+        kept = int(np.append((held[:shared] == fixes[:shared]).all(1), False).argmin())
+        self.store.write("DELETE FROM fixes WHERE key = ?", *held[kept:, :1].tolist())
+        self.store.write("REPLACE INTO fixes VALUES (?, ?, ?)", *fixes[kept:].tolist())
 
     def _is_other_trip(self, held: np.ndarray, rows: np.ndarray) -> bool:
         """Frame numbers begin again with the camera, and then mean other track."""
@@ -92,7 +103,7 @@ def copied_log(db: sqlite3.Connection) -> PositionLog:
                 doubts += [_BROKEN] * bool(np.isnan(offset_m))
             rows = rows[rows[:, 0] < piece[0, 0]]
         rows = np.concatenate([rows, piece])
-    return PositionLog(kind, rows, dict(set_aside), list(dict.fromkeys(doubts)))
+    return PositionLog(kind, rows, dict(set_aside), list(dict.fromkeys(doubts)), _fixes(db))
 
 
 def _offset_m(old: np.ndarray, new: np.ndarray) -> float:
@@ -110,6 +121,10 @@ def _offset_m(old: np.ndarray, new: np.ndarray) -> float:
         return 0.0  # An odometer that went on counting.
     short = silence <= 3.5 * np.median(np.diff(before[:, 0]))
     return float(expected_m - metres) if short and np.ptp(speeds) * silence < 1 else np.nan
+
+
+def _fixes(db: sqlite3.Connection) -> np.ndarray:
+    return np.array([*map(tuple, db.execute("SELECT * FROM fixes ORDER BY key"))]).reshape(-1, 3)
 
 
 def _rows(db: sqlite3.Connection, number: int) -> np.ndarray:

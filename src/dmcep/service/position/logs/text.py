@@ -38,6 +38,8 @@ class Readings:
     """Metres, or for fixes longitude + 1j * latitude in degrees."""
     faults: np.ndarray
     doubts: list[str] = field(default_factory=list)
+    fixes: np.ndarray | None = None
+    """Those that a log gives beside its metres. They serve only the map."""
 
 
 def parse_in_blocks(

@@ -18,6 +18,7 @@ from dmcep.service.frames import Outcome, Sighting
 from dmcep.service.layout import stored_inputs, write_listing
 from dmcep.service.position.logs.loading import load_position_log
 from dmcep.service.position.route import Route
+from dmcep.service.route_map import route_map
 from dmcep.service.settings import CameraSettings, Corrections, load_run_settings
 from dmcep.service.summary import summarize
 from dmcep.service.verdicts import Verdict, save_verdicts
@@ -298,6 +299,7 @@ def test_a_camera_that_does_not_start_leaves_the_other_at_work(lean_bundle, rail
     summary = summarize(tmp_path / "run")
     assert (summary.inspected, [x.kind for x in summary.alarms]) == (10, ["stopped", "no frames"])
     assert [(gap.rail, gap.length_m > 8) for gap in summary.gaps] == [("right", True)]
+    assert [stroke.inspected for stroke in route_map(summary).strokes] == [True, True, False]
 
 
 def test_the_page_draws_the_route_and_shows_changes_and_verdicts(cli, both, browse, tmp_path):

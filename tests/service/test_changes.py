@@ -99,6 +99,12 @@ def test_counting_sleepers_tells_a_new_defect_from_its_mended_neighbour():
     assert [changes(new, old)["c", at, 1] for at in (900, 905)] == ["new", "gone"]
 
 
+def test_the_count_goes_on_across_a_gap_with_an_odometer_that_is_5_percent_out():
+    defects = [("a", 5, 1), ("b", 9, -1), ("c", 90, 1)]
+    new = trip(defects, 100, lambda at_m: at_m / 20, lost=(30, 70))
+    assert {*changes(new, trip(defects, 100)).values()} == {"persisting"}
+
+
 def test_a_defect_is_gone_only_where_it_would_have_been_seen():
     lasting = [("a", 50, 1), ("a", 60, -1), ("a", 300, 1)]
     old = trip([*lasting, ("a", 100, 1), ("a", 110, 1), ("b", 120, 1)])
@@ -107,8 +113,10 @@ def test_a_defect_is_gone_only_where_it_would_have_been_seen():
     assert found["a", 100, 1] == "not_seen_again"  # Snow covers it.
     assert found["a", 110, 1] == "gone"  # Snow covers only the other side.
     assert found["b", 120, 1] == "not_seen_again"  # The new model has no such class.
-    unplaced = replace(new, findings=[*new.findings, finding("a", None)])
-    assert changes(unplaced, old)["a", 110, 1] == "not_seen_again"
+    misplaced = replace(new, coverage=[replace(new.coverage[0], misplaced=True)])
+    assert changes(misplaced, old)["a", 110, 1] == "not_seen_again"
+    unplaced = replace(old, findings=[*old.findings, finding("a", None, key="tunnel")])
+    assert changes(new, unplaced)["tunnel"] == "not_seen_again"
 
 
 def test_with_nothing_to_line_up_by_a_gap_counts_as_wider():

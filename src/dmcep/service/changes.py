@@ -27,6 +27,10 @@ class _Rail:
     def counted(self) -> Coverage:
         return max(self.coverage, key=lambda each: len(each.seats_m))
 
+    @property
+    def is_placed(self) -> bool:
+        return not any(each.misplaced for each in self.coverage)
+
     def near(self, at_m: float, reach_m: float) -> list[Finding]:
         first, last = np.searchsorted(self.chainage_m, [at_m - reach_m, at_m + reach_m])
         return self.findings[first:last]
@@ -41,7 +45,6 @@ def compared(new: Summary, old: Summary) -> Summary:
     """`new` with a `change` for each finding, and with those of `old` that it does not have."""
     previous: dict[int, Finding] = {}
     gone: set[int] = set()
-    unsure: set[int] = set()
     alarms = []
     for before in _rails(old):
         own = before.coverage[0]
@@ -55,15 +58,9 @@ def compared(new: Summary, old: Summary) -> Summary:
                 continue
             new_m, doubts_m = drift.carried(before.chainage_m)
             previous |= {id(a): b for a, b in _matches(before, now, new_m, doubts_m)}
-            for each, at_m, doubt_m in zip(before.findings, new_m, doubts_m, strict=True):
-                reach_m = _SAME_SLEEPER_M + doubt_m
-                if any(_may_hide(x, each, previous) for x in now.near(at_m, reach_m)):
-                    unsure.add(id(each))
-                elif _was_looked_for(each, now, at_m, doubt_m):
-                    gone.add(id(each))
-    # A sighting without a chainage could be any defect of its class.
-    unplaced = {x.reviewed_name for x in new.listed if x.chainage_m is None}
-    unsure |= {id(x) for x in old.listed if x.reviewed_name in unplaced}
+            if before.is_placed and now.is_placed:
+                places = zip(before.findings, new_m, doubts_m, strict=True)
+                gone |= {id(each) for each, *place in places if _was_looked_for(each, now, *place)}
     persisting = {id(each) for each in previous.values()}
 
     def changed(each: Finding) -> Finding:
@@ -75,7 +72,7 @@ def compared(new: Summary, old: Summary) -> Summary:
         findings=[changed(each) for each in new.findings or ()],
         unrecognised=[changed(each) for each in new.unrecognised],
         earlier=[
-            replace(x, change="gone" if id(x) in gone and id(x) not in unsure else "not_seen_again")
+            replace(x, change="gone" if id(x) in gone else "not_seen_again")
             for x in old.findings or ()
             if id(x) not in persisting
         ],
@@ -142,14 +139,11 @@ def _matches(
             yield each, before
 
 
-def _may_hide(new: Finding, old: Finding, previous: dict[int, Finding]) -> bool:
-    """Whether `new`, at the place of `old`, leaves it open that `old` is still there."""
-    if new.name == UNRECOGNISED:
-        return _same_side(new, old)
-    return _alike(new, old) and id(new) in previous
-
-
 def _was_looked_for(old: Finding, now: _Rail, at_m: float, doubt_m: float) -> bool:
+    for each in now.near(at_m, _SAME_SLEEPER_M + doubt_m):
+        # One of its class was matched with a neighbour, but might as well be this one.
+        if _alike(each, old) or (each.name == UNRECOGNISED and _same_side(each, old)):
+            return False
     reach_m = old.length_m / 2 + doubt_m
     # Where several cameras share a rail, each may see only its own part of it.
     cameras = [x for x in now.coverage if x.camera == old.camera] or now.coverage

@@ -173,6 +173,8 @@ class Coverage:
     has_fasteners: bool
     route: "Route | None"
     right_of_track_m: float
+    misplaced: bool = False
+    """Whether its pictures contradict its position throughout."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from dmcep.core.config import check_range, load_settings, read_yaml
+from dmcep.core.errors import DmcepError
 from dmcep.data.synth.debris import KINDS
 from dmcep.data.synth.track import NAMES
 from dmcep.vision.instrument import PACKAGED
@@ -189,7 +190,10 @@ class Corrections:
     priority: PrioritySettings | None = None
 
     def applied_to(self, settings: RunSettings) -> RunSettings:
-        return replace(settings, **{k: v for k, v in vars(self).items() if v is not None})
+        try:
+            return replace(settings, **{k: v for k, v in vars(self).items() if v is not None})
+        except ValueError as error:
+            raise DmcepError(f"The corrections do not fit the run's settings: {error}") from error
 
 
 def load_run_settings(path: Path | None) -> RunSettings:

@@ -193,7 +193,8 @@ def _coverage(
         names=frozenset.intersection(*names) if names else frozenset(),
         has_fasteners=not track.has_strips,
         route=track.route,
-        right_of_track_m=places.facing * mount.across_m if mount else 0.0,
+        right_of_track_m=track.facing * mount.across_m if mount else 0.0,
+        misplaced=any(alarm.kind == "alignment" for alarm in aligned.alarms),
     )
 
 

@@ -42,12 +42,17 @@ def read_tracks(cameras: Sequence[Camera]) -> list[Track]:
                 tracks[index] = (
                     cameras[index].read(start_key) if by_log else _after(tracks[index], first)
                 )
+    # A camera that stopped early has copied less of the log, and one with no frames faces no way.
+    routes = (track.route for track in tracks if track.route)
+    route = max(routes, key=lambda each: len(each.chainage_m), default=None)
+    facing = min(track.facing for track in tracks)
+    tracks = [replace(track, route=route, facing=facing) for track in tracks]
     # How far the car went tells a camera that fell silent from one that saw it all.
     edges_m = np.concatenate([track.places.edges_m.ravel() for track in tracks])
     if len(tracks) > 1 and np.isfinite(edges_m).any():
         tracks = [_within(track, np.nanmin(edges_m), np.nanmax(edges_m)) for track in tracks]
     return [
-        _moved(track, track.places.facing * camera.mount.along_m) if camera.mount else track
+        _moved(track, track.facing * camera.mount.along_m) if camera.mount else track
         for camera, track in zip(cameras, tracks, strict=True)
     ]
 
@@ -97,7 +102,7 @@ def _within(track: Track, low_m: float, high_m: float) -> Track:
     """With what lies between these two, and beyond its own frames, as track that the car passed."""
     places = track.places
     before_m, after_m = places.beyond_m
-    if places.facing > 0:
+    if track.facing > 0:
         beyond_m = np.fmin(before_m, low_m), np.fmax(after_m, high_m)
     else:
         beyond_m = np.fmax(before_m, high_m), np.fmin(after_m, low_m)

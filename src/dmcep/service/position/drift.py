@@ -38,6 +38,8 @@ class Ruler:
         sleeper = np.cumsum(np.diff(seats_m, prepend=-np.inf) > own_pitch_m / 3) - 1
         seats_m = np.bincount(sleeper, seats_m) / np.bincount(sleeper)
         steps = np.diff(seats_m) / own_pitch_m
+        if (single := steps.round() == 1).any():  # A gap is measured with this trip's odometer.
+            steps /= steps[single].mean()
         whole = steps.round()
         off_beat = np.where(abs(steps - whole) > _OFF_BEAT, 0.5, 0)
         doubts = off_beat + _ODOMETER_ERROR * np.where(whole > 2, steps, 0)

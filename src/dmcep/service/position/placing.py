@@ -45,11 +45,6 @@ class Places:
     log_keys: np.ndarray | None = None
     """What the log calls each frame, if one placed them."""
 
-    @property
-    def facing(self) -> int:
-        """1 if chainage rises as the car travels, or if that is not known, and otherwise -1."""
-        return -1 if (self.length_m < 0).any() else 1
-
     def along(self, frames: np.ndarray, fractions: np.ndarray) -> np.ndarray:
         """The chainage of points in `frames`: a row of `fractions` for each, as the car travels."""
         return self.chainage_m[frames, None] + self.length_m[frames, None] * (fractions - 0.5)

@@ -29,6 +29,8 @@ class Track:
     """The image's edge that faces the way the car travels."""
     alarms: list[Alarm]
     route: Route | None
+    facing: int
+    """1 if chainage rises as the car travels, or if that is not known, and otherwise -1."""
 
     @property
     def position(self) -> Extent:
@@ -89,7 +91,8 @@ def read_track(
     )
     ahead = "right" if np.isfinite(strips_m).any() else position.ahead
     alarms = _alarms(places, log if position.log else None)
-    return Track(frames, places, settings, ahead, alarms, route_of(log, places))
+    facing = -1 if (places.length_m < 0).any() else 1
+    return Track(frames, places, settings, ahead, alarms, route_of(log, places), facing)
 
 
 def _alarms(places: Places, log: PositionLog | None) -> list[Alarm]:

@@ -161,7 +161,8 @@ class StandInEngine:
             feed = {name: arrays[name] for name in self.inputs}
             if (key := hash(b"".join(x.tobytes() for x in feed.values()))) not in self.known:
                 self.known[key] = self.session.run(None, feed)
-            arrays["boxes"][:], arrays["scores"][:] = self.known[key]
+            for output, values in zip(self.session.get_outputs(), self.known[key], strict=True):
+                arrays[output.name][:] = values
             self.rig.clock_s += self.seconds
             for layer in self.rig.layers if context.profiler else []:
                 context.profiler.report_layer_time(layer["Name"], layer["ms"])

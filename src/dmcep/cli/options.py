@@ -35,6 +35,10 @@ Threads = Annotated[int | None, Option(min=1, help="CPU threads. [default: all c
 InstrumentFile = Annotated[
     Path | None, Option(help="For B-scans: the instrument's profile. [default: the model's own]")
 ]
+SensorFile = Annotated[
+    Path | None,
+    Option(help="A YAML file, such as data.yaml, that states what the sensor's values mean."),
+]
 BackendName = Annotated[
     str | None,
     Option(

@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from dmcep.cli.options import Checkpoint, Data, Device, Json, Out, RecipeFile, Resume
+from dmcep.cli.options import (
+    Data,
+    Device,
+    Json,
+    Model,
+    Out,
+    RecipeFile,
+    Resume,
+    SensorFile,
+)
 from dmcep.cli.output import print_table, save_json, show_log
-from dmcep.core.errors import require_workstation
+from dmcep.core.errors import DmcepError, require_workstation
 
 if TYPE_CHECKING:
     from dmcep.compress.result import CompressResult
@@ -124,7 +133,7 @@ def compress(
 
 
 def export(
-    checkpoint: Checkpoint,
+    model: Model,
     out: Out,
     precision: Annotated[
         Literal["fp32", "fp16", "int8"] | None,
@@ -134,16 +143,42 @@ def export(
         Path | None, Option(help="Calibrate on its train split; choose thresholds on its val.")
     ] = None,
     batch: Annotated[int, Option(min=1, max=64, help="Frames per call of the engine.")] = 1,
+    standalone: Annotated[
+        str | None,
+        Option(metavar="WxH", help="Write one ONNX file, from this camera's bytes to final boxes."),
+    ] = None,
+    camera: Annotated[
+        str | None,
+        Option(metavar="WxH", help="Let TensorRT take this camera's bytes, and resize on the GPU."),
+    ] = None,
+    sensor: SensorFile = None,
 ) -> None:
-    """Write one bundle, with no search."""
+    """Write one bundle, with no search, or one ONNX file for other runtimes."""
     require_workstation()
     from dmcep.data.dataset import open_dataset
+    from dmcep.data.description import stated_sensor
     from dmcep.runtime.bundle import Bundle
+    from dmcep.workflows import camera_export
     from dmcep.workflows.exporting import export_bundle
 
+    size = camera if standalone is None else standalone
+    if standalone is not None and camera is not None:
+        raise DmcepError("--standalone and --camera write different things. Give one of them.")
+    if size is None and (sensor or model.is_dir()):
+        given = "--sensor describes a camera" if sensor else f"{model} is no checkpoint"
+        raise DmcepError(f"{given}. Add --standalone WxH or --camera WxH.")
+    if size is not None and batch > 1:
+        raise DmcepError("A camera's graph takes one frame per call. Leave --batch out.")
     dataset = open_dataset(data) if data else None
-    export_bundle(checkpoint, out, precision, dataset, batch)
-    print(f"Wrote {out}")
+    if size is None:
+        export_bundle(model, out, precision, dataset, batch)
+        print(f"Wrote {out}")
+    else:
+        write = camera_export.export_with_camera if camera else camera_export.export_standalone
+        stated = stated_sensor(sensor) if sensor else None
+        print(write(model, size, out, precision, dataset, stated))
+    if standalone:
+        return
     for target, graph in Bundle(out).manifest.graphs.items():
         scores = [f"{100 * each.map50_95:.1f} on {name}" for name, each in graph.measured.items()]
         accuracy = f"val mAP50-95 {', '.join(scores)}" if scores else "accuracy not measured"

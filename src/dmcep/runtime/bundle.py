@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from dmcep.core.config import parse, read_json
+from dmcep.core.config import check_range, parse, read_json
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import read_limited, sha256
 from dmcep.runtime.external_data import has_external_data
@@ -64,6 +64,38 @@ class GraphEntry:
 
 
 @dataclass(frozen=True)
+class Camera:
+    """The frames that a graph with its own preprocessing takes."""
+
+    width: int
+    height: int
+    channels: int
+    depth_holes: tuple[int, ...] = ()
+    depth_signed: bool = False
+
+    def __post_init__(self) -> None:
+        check_range(self, 32, 8192, "width", "height")
+        if self.channels not in (1, 3):
+            raise ValueError("`channels` must be 1 for gray, or 3 for colour.")
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height} in {'gray' if self.channels == 1 else 'colour'}"
+
+    @property
+    def depth_kind(self) -> str:
+        sign, holes = "signed" if self.depth_signed else "unsigned", list(self.depth_holes)
+        return f"{sign} 16-bit depth whose holes are {holes}"
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+
+@dataclass(frozen=True)
 class Manifest:
     format: int
     names: tuple[str, ...]
@@ -77,6 +109,8 @@ class Manifest:
     """Counted over one frame's convolutions."""
     normal: Normal | None = None
     """None for B-scans, and if the bundle was made without data."""
+    camera: Camera | None = None
+    """If there is one, each TensorRT graph comes a second time, for that camera's bytes."""
 
     def __post_init__(self) -> None:
         further = {f"tensorrt-{graph.variant}" for graph in self.graphs.values()}
@@ -111,20 +145,27 @@ class Bundle:
 
     def contents(self) -> dict[str, bytes]:
         """Every file by name, checked against its hash."""
-        files = {
-            name: self._read(name) for name in (*map(graph_file, self.manifest.graphs), SELFTEST)
-        }
+        names = [*map(graph_file, self.manifest.graphs), SELFTEST]
+        if self.manifest.camera:
+            names += map(camera_file, self.manifest.variants.values())
+        files = {name: self._read(name) for name in names}
         return files | {MANIFEST: (self.folder / MANIFEST).read_bytes()}
 
     def graph(self, key: str) -> bytes:
-        content = self._read(graph_file(key))
+        return self._graph(graph_file(key))
+
+    def camera_graph(self, key: str) -> bytes | None:
+        """The twin of the graph `key` that takes the camera's bytes, if it has one."""
+        return self._graph(camera_file(key)) if self.manifest.camera and key != "cpu" else None
+
+    def _graph(self, name: str) -> bytes:
+        content = self._read(name)
         try:
             if has_external_data(content):
                 raise ValueError("it takes weights from another file")
         except (ValueError, RecursionError) as error:
             raise DmcepError(
-                f"{self.folder / graph_file(key)} cannot be used ({error}). Export or import the "
-                "model again."
+                f"{self.folder / name} cannot be used ({error}). Export or import the model again."
             ) from error
         return content
 
@@ -151,6 +192,10 @@ class Bundle:
 
 def graph_file(key: str) -> str:
     return f"{key}.onnx"
+
+
+def camera_file(key: str) -> str:
+    return f"{key}-camera.onnx"
 
 
 def pack_frames(frames: list[Frame]) -> bytes:

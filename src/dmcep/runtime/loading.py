@@ -8,6 +8,7 @@ from dmcep.jetson.board import this_board
 from dmcep.runtime.backends import BACKENDS, REFERENCE, Listing, usable_backends
 from dmcep.runtime.backends.base import Backend, Options
 from dmcep.runtime.bundle import Bundle
+from dmcep.runtime.camera import CameraGraph
 from dmcep.runtime.selftest import disagreement
 
 
@@ -69,11 +70,20 @@ def open_variant(bundle: Bundle, name: str, variant: str | None, options: Option
     entry = bundle.manifest.graphs[key]
     backend.graph_key, backend.variant = key, None if key == "cpu" else entry.variant
     expected = entry.expected_on.get(name, entry.expected)
-    if problem := disagreement(backend, bundle.selftest_frames(), expected):
+    frames = bundle.selftest_frames()
+    if problem := disagreement(backend, frames, expected):
         raise WrongOutputError(
             f"{bundle.folder} fails its self-test on {name} on this machine: {problem}. "
             "Use another --backend, or export the bundle again with --precision fp16."
         )
+    if (camera := bundle.manifest.camera) and (graph := bundle.camera_graph(key)):
+        twin = type(backend).open(graph, options)
+        backend.camera = CameraGraph(twin, bundle.manifest.input, camera)
+        if problem := backend.camera.disagreement(backend, frames[0]):
+            raise WrongOutputError(
+                f"The camera graph of {bundle.folder} fails its self-test on {name} on this "
+                f"machine: {problem}. Use a bundle that was exported without --camera."
+            )
     return backend
 
 

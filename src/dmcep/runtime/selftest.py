@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dmcep.runtime.backends.base import Backend
+from dmcep.runtime.backends.base import Run
 from dmcep.runtime.bundle import Box
 from dmcep.runtime.postprocess import postprocess
 from dmcep.vision.boxes import pairwise_iou
@@ -18,13 +18,13 @@ _SCORE_TOLERANCE = 0.15
 """Kernels round differently, and in INT8 that moves a doubtful score by several hundredths."""
 
 
-def observe(backend: Backend, frames: Sequence[Frame]) -> tuple[tuple[Box, ...], ...]:
+def observe(backend: Run, frames: Sequence[Frame]) -> tuple[tuple[Box, ...], ...]:
     """Each frame's best boxes, however weak, to be stored with the graph."""
     return tuple(_best_boxes(*_candidates(backend, frame), frame) for frame in frames)
 
 
 def disagreement(
-    backend: Backend, frames: Sequence[Frame], expected: Sequence[Sequence[Box]]
+    backend: Run, frames: Sequence[Frame], expected: Sequence[Sequence[Box]]
 ) -> str | None:
     """How `backend` differs from what `observe` stored, or None if it agrees."""
     for number, (frame, stored) in enumerate(zip(frames, expected, strict=True), 1):
@@ -46,7 +46,7 @@ def disagreement(
     return None
 
 
-def _candidates(backend: Backend, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+def _candidates(backend: Run, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
     boxes, scores = backend(to_feed([frame]))
     return boxes[0], scores[0]
 

@@ -11,6 +11,8 @@ from dmcep.vision.spec import Stream
 
 Status = Literal["inspected", "unjudged", "dropped", "unpaired", "unreadable", "failed", "waiting"]
 Stamps = tuple[str, str]
+Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
+"""As `np.empty`, in memory that a GPU reads by itself."""
 GONE = "gone"
 
 
@@ -54,6 +56,8 @@ class SourceFrame:
 class Source(Protocol):
     live: bool
     """Whether each frame is delivered only once. Files are delivered again at each start."""
+    allocate: Allocate | None
+    """If it is set, raw pixels go straight into its arrays."""
 
     def listed(self) -> Iterator[SourceFrame]:
         """The frames that are there now, in the order in which they were taken."""

@@ -14,8 +14,10 @@ from dmcep.vision.spec import DepthSpec, Sensor, UsualDepth
 
 DEPTH_LIMIT = 2.0
 """Levelled depth is clipped here, so that one wild reading cannot swamp a frame."""
-_ZERO_READING = np.float32(1e-20)
+ZERO_READING = np.float32(1e-20)
 """Stands for a reading of 0 in decoded depth, where 0 itself is a hole."""
+LEVEL_STEP = 4
+"""The track bed is the median of every fourth row and column."""
 _SPREAD_PERCENTILE = 95
 _UNUSUAL = 1.5
 _FIGURES_SIDE, _SCANNED_ROWS = 48, 512
@@ -42,7 +44,7 @@ class StoredDepth:
         """As uint16 or floats, in which 0 and NaN are holes."""
         values = stored = self.values[part]
         if 0 not in self.holes:
-            values = np.where(stored == 0, _ZERO_READING, stored.astype(np.float32))
+            values = np.where(stored == 0, ZERO_READING, stored.astype(np.float32))
         elif stored.dtype != np.uint16 and stored.dtype.kind != "f":
             values = stored.astype(np.float32)
         for code in self.holes - {0}:
@@ -81,12 +83,16 @@ def as_depth(
 
 
 def stored_depth(
-    depth: np.ndarray, sensor: Sensor | None = None, spec: DepthSpec | None = None
+    depth: np.ndarray,
+    sensor: Sensor | None = None,
+    spec: DepthSpec | None = None,
+    scan: bool = True,
 ) -> StoredDepth:
     """A sensor's values with their hole codes.
 
     Given a model's `spec`, this also takes a hole code that the model could never see as a
-    reading for a hole, and refuses heights that `sensor` would misread.
+    reading for a hole, and refuses heights that `sensor` would misread. Without `scan` it looks
+    for such codes in a small sample alone.
     """
     depth, sensor = one_channel(depth), sensor or Sensor()
     if sensor.depth_signed and depth.dtype == np.uint16:
@@ -104,7 +110,7 @@ def stored_depth(
         sample = DepthSample(grid(depth, _FIGURES_SIDE))
         if not sensor.depth_signed:
             _check_unsigned(sample, spec, depth.dtype == np.uint16)
-        holes |= _unreachable_codes(depth, sample, spec, holes)
+        holes |= _unreachable_codes(depth if scan else depth[:1], sample, spec, holes)
     codes = (_in_type(hole, depth.dtype) for hole in holes)
     return StoredDepth(depth, frozenset(code for code in codes if code is not None))
 
@@ -203,7 +209,7 @@ def without_nan(depth: np.ndarray) -> np.ndarray:
 def level_depth(depth: Depth, size: tuple[int, int]) -> np.ndarray:
     """Resized depth less the frame's own median, which is the level of the track bed."""
     small = resize_depth(depth, size)
-    sample = np.sort(small[::4, ::4], None)  # Holes come last. It is quicker than np.median.
+    sample = np.sort(small[::LEVEL_STEP, ::LEVEL_STEP], None)  # Holes come last.
     count = int(sample.searchsorted(np.float32(np.nan)))
     small -= (sample[(count - 1) // 2] + sample[count // 2]) / np.float32(2)
     return small

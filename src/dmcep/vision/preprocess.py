@@ -53,12 +53,12 @@ class Frame:
 
 
 def checked(
-    spec: InputSpec, image: np.ndarray, depth: np.ndarray | None
+    spec: InputSpec, image: np.ndarray, depth: np.ndarray | None, scan: bool = True
 ) -> tuple[np.ndarray, StoredDepth | None]:
     """A camera's pair at its own size, unless it is refused: an 8-bit image, and its depth."""
     sensor = spec.sensor or Sensor()
     # Depth first: where the streams are swapped, it has the clearer complaint.
-    stored = _checked(spec.depth, sensor, depth, image) if spec.depth else None
+    stored = _checked(spec.depth, sensor, depth, image, scan) if spec.depth else None
     return eight_bit(image, sensor.image_bits), stored
 
 
@@ -89,11 +89,11 @@ def to_feed(frames: Sequence[Frame]) -> Feed:
 
 
 def _checked(
-    spec: DepthSpec, sensor: Sensor, given: np.ndarray | None, image: np.ndarray
+    spec: DepthSpec, sensor: Sensor, given: np.ndarray | None, image: np.ndarray, scan: bool
 ) -> StoredDepth:
     if given is None:
         raise StreamError("depth", "map is missing, and this model has a depth stream. Pass one.")
-    depth = stored_depth(given, sensor, spec)
+    depth = stored_depth(given, sensor, spec, scan)
     if isinstance(image, np.ndarray) and image.ndim > 1 and image.size:
         if abs(depth.shape[1] / depth.shape[0] * image.shape[0] / image.shape[1] - 1) > 0.02:
             raise StreamError(

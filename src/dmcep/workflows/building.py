@@ -39,23 +39,26 @@ class Build:
 def build_engine(bundle: Bundle, settings: BuildSettings, pinned: str | None = None) -> Build:
     """Without a GPU nothing can be tested or timed, and the first variant that builds is taken."""
     names = [pinned] if pinned else bundle.manifest.variants
-    graphs = {name: bundle.graph(graph_key(bundle, "tensorrt", name)) for name in names}
+    keys = {name: graph_key(bundle, "tensorrt", name) for name in names}
+    graphs = {name: (bundle.graph(key), bundle.camera_graph(key)) for name, key in keys.items()}
     trt, no_gpu = tensorrt(), TensorRtBackend.why_unusable()
     if no_gpu and not settings.capabilities:
         ahead = " To build for RTX cards without one, add --config rtx-ahead."
         raise DmcepError(f"There is no GPU to build for. {no_gpu}{ahead * ('rtx' in trt.__name__)}")
-    plans, passed, failures = {}, {}, dict[str, DmcepError]()
-    for name, graph in graphs.items():
+    plans, passed, failures = dict[str, list[Path]](), {}, dict[str, DmcepError]()
+    for name, twins in graphs.items():
         log.info("Building the variant %s", name)
+        plans[name] = []
         try:
-            plans[name] = cached_plan(graph, settings)
+            for graph in filter(None, twins):
+                plans[name].append(cached_plan(graph, settings))
             if no_gpu:
-                return Build(name, plans[name], {}, failures)
+                return Build(name, plans[name][0], {}, failures)
             passed[name] = open_variant(bundle, "tensorrt", name, Options(settings=settings))
         except DmcepError as error:
             failures[name] = error
-            if name in plans:
-                discard(plans[name])
+            for plan in plans[name]:
+                discard(plan)
     if not passed:
         raise no_variant_works(bundle, failures)
     feed = to_feed(bundle.selftest_frames()[:1])
@@ -63,7 +66,8 @@ def build_engine(bundle: Bundle, settings: BuildSettings, pinned: str | None = N
     fastest = min(timed, key=lambda name: timed[name].p50_ms)
     choice = Choice(fastest, settings, "user" if pinned else "timing", platform_key(settings))
     write_choice(bundle, choice)
-    return Build(fastest, plans[fastest], {name: timed[name].p50_ms for name in timed}, failures)
+    latencies_ms = {name: timed[name].p50_ms for name in timed}
+    return Build(fastest, plans[fastest][0], latencies_ms, failures)
 
 
 def ensure_built(bundle: Bundle, settings: BuildSettings | None) -> None:

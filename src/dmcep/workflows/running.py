@@ -126,7 +126,10 @@ class _Service:
 
     def open(self, feed: _Feed) -> Source:
         with_depth = self.detector.spec.depth is not None
-        return open_source(feed.source, with_depth, self.follow, feed.settings.source)
+        frames = open_source(feed.source, with_depth, self.follow, feed.settings.source)
+        if self.detector.camera:
+            frames.allocate = self.detector.camera.backend.empty
+        return frames
 
     def inspect(self, feed: _Feed, frames: Source | None) -> None:
         """One session. Without `frames` it opens them, and a failure to is stored as an alarm."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.machine import cpu_description
@@ -17,8 +18,10 @@ from dmcep.vision.preprocess import Feed
 
 if TYPE_CHECKING:
     from dmcep.runtime.backends.tensorrt.build import BuildSettings
+    from dmcep.runtime.camera import CameraGraph
 
 Run = Callable[[Feed], tuple[np.ndarray, np.ndarray]]
+Outputs = dict[str, np.ndarray]
 Opener = Callable[[str | None, "Options"], "Backend"]
 
 
@@ -46,6 +49,8 @@ class Backend(ABC):
     """Which of its bundle's `graphs` it runs. That entry has its thresholds and accuracy."""
     variant: str | None = None
     """The name of that graph, if it is one of the TensorRT variants."""
+    camera: "CameraGraph | None" = None
+    """That graph's twin for one camera's bytes, if the bundle has one."""
 
     @classmethod
     def open(cls, model: Any, options: Options) -> "Backend":
@@ -55,6 +60,14 @@ class Backend(ABC):
     @abstractmethod
     def __call__(self, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
         """Boxes (frames x candidates x 4) and scores (frames x candidates x classes)."""
+
+    def outputs(self, feed: Feed) -> Outputs:
+        """Every output by name. A camera graph has more than boxes and scores."""
+        raise DmcepError(f"{self.name} cannot run a camera graph. Use a bundle without one.")
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """As `np.empty`, in the memory from which this backend takes an input fastest."""
+        return np.empty(shape, dtype)
 
     @staticmethod
     @abstractmethod

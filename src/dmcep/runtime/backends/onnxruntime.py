@@ -11,7 +11,7 @@ import onnxruntime
 
 from dmcep.core.errors import DmcepError
 from dmcep.core.parallel import core_count
-from dmcep.runtime.backends.base import Backend, Options
+from dmcep.runtime.backends.base import Backend, Options, Outputs
 from dmcep.runtime.profile import PROFILED_RUNS, RunLayer
 from dmcep.vision.preprocess import Feed
 
@@ -64,6 +64,10 @@ class OnnxRuntimeBackend(Backend):
             feed = {k: np.resize(v, (self.batch, *v.shape[1:])) for k, v in feed.items()}
         boxes, scores = self._session.run(None, {name: feed[name] for name in self._inputs})
         return boxes[:count], scores[:count]
+
+    def outputs(self, feed: Feed) -> Outputs:
+        names = [each.name for each in self._session.get_outputs()]
+        return dict(zip(names, self._session.run(names, feed), strict=True))
 
     @staticmethod
     def version() -> str:

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from dmcep.core.errors import DmcepError
-from dmcep.service.frames import MissedError, Shot, SourceFrame
+from dmcep.service.frames import Allocate, MissedError, Shot, SourceFrame
 from dmcep.service.settings import SourceSettings
 from dmcep.service.sources.latency import aligned
 from dmcep.service.sources.pairing import Pairer, Slot
@@ -24,6 +24,8 @@ _MOST_AHEAD = 8
 
 
 class CameraSource:
+    allocate: Allocate | None = None
+
     def __init__(
         self,
         feeds: Sequence[Iterable[Shot]],
@@ -115,12 +117,18 @@ class CameraSource:
                             wanted[key] = keep
                     if len(wanted) > self.settings.queue:
                         wanted.popitem(last=False)
-                    # An SDK reuses its buffers.
-                    pixels = np.array(shot.pixels) if keep and shot.pixels is not None else None
+                    pixels = self._copied(shot.pixels) if keep and shot.pixels is not None else None
                     inbox.put((replace(shot, pixels=pixels), time.monotonic()))
             inbox.put(None)
         except Exception as error:
             inbox.put(error)
+
+    def _copied(self, pixels: np.ndarray) -> np.ndarray:
+        """An SDK reuses its buffers."""
+        pixels = np.asarray(pixels)
+        copy = (self.allocate or np.empty)(pixels.shape, pixels.dtype)
+        copy[...] = pixels
+        return copy
 
     def _frame(self, slot: Slot[Shot]) -> SourceFrame:
         first = slot.parts.get("image") or slot.parts["depth"]

@@ -18,7 +18,7 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.log import log
 from dmcep.data.partners import passed_over, unread_type
 from dmcep.data.sample import partner_folder
-from dmcep.service.frames import MissedError, SourceFrame, Stamps
+from dmcep.service.frames import Allocate, MissedError, SourceFrame, Stamps
 from dmcep.service.naming import capture_order, check_one_camera
 from dmcep.service.settings import SourceSettings
 from dmcep.service.sources.pairing import Pairer, Slot
@@ -49,6 +49,7 @@ Arrival = tuple[Stream, str]
 
 class FolderSource:
     live = False
+    allocate: Allocate | None = None
 
     def __init__(
         self, root: Path, with_depth: bool, follow: bool, settings: SourceSettings
@@ -218,12 +219,22 @@ class FolderSource:
         if not self.settings.raw_size:
             raise DmcepError(f"{path} states no size. Set `source.raw_size` in the --config file.")
         width, height = self.settings.raw_size
-        # A camera's software may write a file again, which would pull a mapping from under us.
-        content = np.fromfile(path, np.uint8) if self.follow else _mapped(path)
         kind = np.dtype(_RAW_TYPES[stream])
-        if content.size != width * height * kind.itemsize:
+        size = width * height * kind.itemsize
+        if self.allocate:
+            content = _read_into(self.allocate((size,), np.dtype(np.uint8)), path)
+        else:  # A camera's software may write a file again, which would pull a mapping from us.
+            content = np.fromfile(path, np.uint8) if self.follow else _mapped(path)
+        if content.size != size:
             raise DmcepError(f"{path} is not {width}x{height} {kind.name}. Check `raw_size`.")
         return content.view(kind).reshape(height, width)
+
+
+def _read_into(buffer: np.ndarray, path: Path) -> np.ndarray:
+    """`buffer`, or none of it if the file has another length."""
+    with path.open("rb") as file:
+        fits = file.readinto(buffer.data) == buffer.size and not file.read(1)
+    return buffer if fits else buffer[:0]
 
 
 def _mapped(path: Path) -> np.ndarray:

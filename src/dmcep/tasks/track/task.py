@@ -87,7 +87,7 @@ class TrackTask(Task):
         return [degrade.blank_image, degrade.blank_depth] if self.spec.depth else []
 
     def inspect(self, detector: Pipeline, pair: Pair, context: InspectionContext) -> Inspection:
-        image, stored = checked(self.spec, *pair)
+        image, stored = detector.checked(*pair)
         size = image.shape[1::-1]
         views = Views(image, stored, context.depth_shift_px, grid := grid_for(self.spec, size))
         if grid:
@@ -98,8 +98,7 @@ class TrackTask(Task):
             fault, record, unrecognised = strip.fault, strip.record, strip.unrecognised
             signed = strip.signatures
         else:
-            frame = self.fit(*views.whole)
-            found = detector.detect_prepared([frame])[0].mapped(frame.to_fractions)
+            frame, found = detector.detect_whole(*views.whole)
             fault, record, unrecognised = check_frame(frame, found, detector.names, context)
             found, signed = found.scaled(*size), signatures(frame)
         # Where the streams disagree, an offset may be the cause.

@@ -18,7 +18,9 @@ def open_chosen(bundle: Bundle, variant: str | None, options: Options, opener: O
         return opener(variant, options)
     platform, failures = platform_key(choice.settings), {}
     for name in sorted(bundle.manifest.variants, key=lambda each: each != choice.variant):
-        bundle.graph(bundle.manifest.variants[name])  # A damaged bundle is no variant's failure.
+        # A damaged bundle is no variant's failure.
+        bundle.graph(key := bundle.manifest.variants[name])
+        bundle.camera_graph(key)
         try:
             backend = opener(name, options)
         except DmcepError as error:

@@ -38,6 +38,8 @@ class ShrinkInput(Pass[Dmcep]):
 
 
 def with_input_size(model: Dmcep, height: int, width: int) -> Dmcep:
-    result = copy.deepcopy(model)
-    result.spec = replace(model.spec, input=replace(model.spec.input, height=height, width=width))
+    """Frames are tiled as before, though rounding may change the input's aspect."""
+    result, old = copy.deepcopy(model), model.spec.input
+    new = replace(old, height=height, width=width, aspect=old.aspect or old.width / old.height)
+    result.spec = replace(model.spec, input=new)
     return result

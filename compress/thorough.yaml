@@ -1,7 +1,7 @@
-# One deep cut and longer fine-tuning than the defaults. It ends within 90 minutes.
+# No short rounds: nearly all of the time goes to the long round. It ends within 90 minutes.
 minutes: 85
 free_channels: false
-cut: 0.52
+rounds: 0
+long_cut: 0.15
 recovery:
   epochs: 80
-  learning_rate: 0.0015

@@ -57,7 +57,7 @@ def test_only_a_near_miss_is_fine_tuned_again(drop, again):
 
 
 def test_a_near_miss_gets_a_gentle_fine_tuning_and_then_a_long_one():
-    recipe = CompressRecipe(recovery=replace(SCHEDULE, epochs=6), rounds=1)
+    recipe = CompressRecipe(recovery=replace(SCHEDULE, epochs=6), rounds=1, long_round=False)
     tunings = [each for stage in stages(recipe) for each in stage if isinstance(each, Distill)]
     assert [each.schedule.epochs for each in tunings] == [6, 2, 12]
 

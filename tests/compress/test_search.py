@@ -30,6 +30,7 @@ QUICK = CompressRecipe(
     target="cpu",
     rounds=1,
     frontier=1,
+    long_round=False,
     smallest_input=1,
     cut=0.5,
     recoverable=0,
@@ -81,8 +82,7 @@ def test_a_step_that_fine_tuning_cannot_save_is_undone(finished):
     _, figures = finished
     steps = taken(figures)
     assert steps[:4] == [(name, True) for name in ("fold", "slim", "branches", "levels")]
-    undone = [(name, False) for name in ("streams", "channels", "layers", "recover")]
-    assert steps[-6:-1] == [*undone, ("int8", True)]
+    assert steps[-4:-1] == [("channels", False), ("recover", False), ("int8", True)]
     assert "loses" in figures["steps"][-3]["reason"]
 
 

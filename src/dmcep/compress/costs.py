@@ -57,6 +57,6 @@ class CostModel:
 
 # Round figures for two desktop cores and for a small Orin. They steer cuts, and promise no speed.
 COST_MODELS: dict[Target, CostModel] = {
-    "cpu": CostModel(8e8, 4e7, 0.004, channel_multiple=16),
+    "cpu": CostModel(8e8, 4e7, 0.004, channel_multiple=8),
     "tensorrt": CostModel(5e9, 6e7, 0.01, channel_multiple=16),
 }

@@ -32,10 +32,12 @@ class CompressRecipe:
     """The share of the remaining time that the first round takes out."""
     recoverable: float = 3.0
     """The points beyond the budget that its level and SMCFA cuts may cost before fine-tuning."""
-    merge_streams: bool = True
-    """Join the two backbones before their channels are pruned."""
-    layers: float = 1.0
-    """How much of the time in removable layers the first round takes out."""
+    long_round: bool = True
+    """Last, merge the streams, remove layers, and fine-tune for the time that is left."""
+    long_cut: float = 0.0
+    """The share of the remaining time that it takes out by pruning channels."""
+    layers: float = 0.8
+    """The share of the time in removable layers that it takes out."""
     smallest_input: float = 0.5
     """The smallest input to try, as a share of the original's side."""
     relu: float = 1.0
@@ -64,7 +66,7 @@ class CompressRecipe:
 
     def __post_init__(self) -> None:
         check_range(self, 0, math.inf, "minutes", "rounds", "recoverable")
-        check_range(self, 0, 0.95, "cut")
+        check_range(self, 0, 0.95, "cut", "long_cut")
         check_range(self, 0, 1, "relu", "layers", "smallest_input")
         check_range(self, 1, math.inf, "calibration_frames", "degraded_frames", "frontier")
         if self.min_fps is not None:

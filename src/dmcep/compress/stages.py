@@ -1,5 +1,6 @@
 """The passes in their order."""
 
+from dataclasses import replace
 from typing import Any
 
 from dmcep.compress.passes.base import Pass
@@ -20,8 +21,14 @@ from dmcep.train.recipe import Schedule
 Stage = list[Pass[Any]]
 """Passes that are kept or undone together, by whether the last leaves a faster model in budget."""
 _FITTING_FRAMES = 32
-_TIME_SHARE = 0.65
-"""Of the time left, for a round's first fine-tuning. The rest is for a second try or round."""
+_TIME_SHARE = 0.85
+"""Of the time left, for a long fine-tuning. The rest is for a second try, and for the frontier."""
+_LONG_EPOCHS, _LONG_RATE = 20, 3
+"""As factors on those of `recovery`."""
+_LONG_REACH = 3
+"""As a factor on `recoverable`."""
+_VECTOR_CHANNELS = 16
+"""One merged backbone is wide enough to fill an AVX-512 vector in every layer."""
 
 
 def stages(recipe: CompressRecipe) -> list[Stage]:
@@ -33,9 +40,11 @@ def stages(recipe: CompressRecipe) -> list[Stage]:
         [PruneSmcfa(frames)],
         [PruneLevels(probe)],
         [PruneHeads(probe)],
-        [ShrinkInput(recipe.smallest_input)],
+        # No fine-tuning brings lost pixels back, so this may spend only a part of the budget.
+        [ShrinkInput(recipe.smallest_input, -0.7 * recipe.budget.max_drop)],
         [FreeChannels(probe)] * recipe.free_channels,
         *(_pruning_round(recipe, 0.5**number) for number in range(recipe.rounds)),
+        _long_round(recipe) if recipe.long_round else [],
         [Ptq(recipe.calibration_frames), Qat(recipe.qat), FloatFallback(), Int8Inputs()],
     ]
 
@@ -44,16 +53,27 @@ def _pruning_round(recipe: CompressRecipe, depth: float) -> Stage:
     # Once a round has failed at half depth too, ReLU or constant weights may be the cause.
     bold, reach, tuning = depth > 0.25, depth * recipe.recoverable, recipe.recovery
     probe, frames, relu = _probe(recipe), _fitting_frames(recipe), recipe.relu * bold
-    coarse = [PruneLevels(probe, reach), PruneSmcfa(frames, reach), PruneHeads(probe, reach)]
     return [
         *[ConstantFusion(frames)] * bold,
-        *coarse * (reach > 0),
-        *[MergeStreams()] * (bold and recipe.merge_streams),
+        *_coarse_cuts(recipe, reach),
         PruneChannels(probe, (1 - recipe.cut) ** depth),
-        *[PruneLayers(probe, recipe.layers)] * (depth == 1 and recipe.layers > 0),
-        Distill(tuning, relu, _TIME_SHARE),
+        Distill(tuning, relu),
         DistillAgain(gentler(tuning), relu),
         DistillAgain(longer(tuning), relu),
+    ]
+
+
+def _long_round(recipe: CompressRecipe) -> Stage:
+    """It changes the network's shape, which takes thousands of steps to make up for."""
+    probe, tuning = _probe(recipe), _long(recipe.recovery)
+    return [
+        ConstantFusion(_fitting_frames(recipe)),
+        *_coarse_cuts(recipe, _LONG_REACH * recipe.recoverable),
+        MergeStreams(),
+        PruneChannels(probe, 1 - recipe.long_cut, _VECTOR_CHANNELS),
+        PruneLayers(probe, recipe.layers),
+        Distill(tuning, recipe.relu, _TIME_SHARE, beyond_budget=True, least_steps=1000),
+        DistillAgain(gentler(tuning), recipe.relu, _TIME_SHARE),
     ]
 
 
@@ -62,13 +82,22 @@ def extra_round(recipe: CompressRecipe, share: float) -> Stage:
     probe, frames, reach = _probe(recipe), _fitting_frames(recipe), 100
     return [
         ConstantFusion(frames),
-        PruneLevels(probe, reach),
-        PruneSmcfa(frames, reach),
+        *_coarse_cuts(recipe, reach),
         ShrinkInput(max(share**0.25, recipe.smallest_input), reach),
-        *[MergeStreams()] * recipe.merge_streams,
         PruneChannels(probe, share),
         Distill(recipe.recovery, recipe.relu, _TIME_SHARE, beyond_budget=True),
     ]
+
+
+def _coarse_cuts(recipe: CompressRecipe, reach: float) -> Stage:
+    probe, frames = _probe(recipe), _fitting_frames(recipe)
+    cuts: Stage = [PruneLevels(probe, reach), PruneSmcfa(frames, reach), PruneHeads(probe, reach)]
+    return cuts if reach else []
+
+
+def _long(tuning: Schedule) -> Schedule:
+    epochs, rate = _LONG_EPOCHS * tuning.epochs, _LONG_RATE * tuning.learning_rate
+    return replace(tuning, epochs=epochs, learning_rate=rate)
 
 
 def _probe(recipe: CompressRecipe) -> Schedule:

@@ -40,8 +40,7 @@ def run_demo(out: Path, task: Literal["track", "bscan"] = "track") -> CompressRe
         target="cpu",  # Building an engine for each step would take longer than the demo.
         rounds=1,
         frontier=1,
-        merge_streams=False,
-        layers=0,
+        long_round=False,
         budget=Budget(int8=1),  # QAT only if the budget needs it.
         free_channels=False,
         cut=0,  # So short a fine-tuning can absorb ReLU or fewer channels, but not both.

@@ -49,6 +49,8 @@ class PruneChannels(Pass[Dmcep]):
     probe: Schedule
     share: float
     """Of the time that the stage's first model takes."""
+    multiple: int = 1
+    """Channels are kept in multiples of this, if it is more than the target needs."""
 
     def resolved(self, model: Dmcep, context: Context) -> Self:
         layer_ms = context.measurer.costs.layer_ms
@@ -57,6 +59,7 @@ class PruneChannels(Pass[Dmcep]):
 
     def run(self, model: Dmcep, context: Context) -> PassResult | None:
         costs, frames = context.measurer.costs, context.train
+        costs = replace(costs, channel_multiple=max(costs.channel_multiple, self.multiple))
         return _thinned(model, with_fewer_channels(model, self.share, costs, frames, self.probe))
 
 

@@ -45,6 +45,7 @@ class Distill(Pass[Dmcep]):
     """The share of the time left that it may take."""
     beyond_budget: bool = False
     """Its round runs even if the budget is spent, for a faster model on the frontier."""
+    least_steps: int = _LEAST_STEPS
 
     def applies(self, model: Model, context: Context) -> bool:
         best = context.start
@@ -77,7 +78,7 @@ class Distill(Pass[Dmcep]):
 
     @property
     def _least_epochs(self) -> int:
-        return min(self.schedule.epochs, -(-_LEAST_STEPS // self.schedule.steps_per_epoch))
+        return min(self.schedule.epochs, -(-self.least_steps // self.schedule.steps_per_epoch))
 
     def _epochs_left(self, context: Context) -> int:
         left_s = context.left_s - PTQ_COST * context.measuring_s

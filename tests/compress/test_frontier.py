@@ -26,7 +26,7 @@ class Search:
         self.best = step(step(step(None, 1, 0), 2, 0.05), 4, 0.6, training_steps=600)
         self.tuned, self.rounds_left = [self.best], rounds_left
 
-    def search(self, *_):
+    def search(self, *_, others):
         return self.best
 
     def finish(self, start, _):

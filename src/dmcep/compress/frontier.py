@@ -33,7 +33,7 @@ def finished_models(
     `extra_round` prunes to a share of a model's time, whatever that costs in accuracy.
     """
     *pruning, finishing = stages
-    best = runner.search(pruning, finishing)
+    best = runner.search(pruning, finishing, others=min(count - 1, 2))
     finished = [runner.finish(best, finishing)]
 
     def share_needed() -> float | None:
@@ -46,17 +46,18 @@ def finished_models(
     fastest = max([best, *runner.tuned], key=lambda step: step.metrics.speedup)
     if (count > 1 or min_fps) and fastest.metrics.speedup >= _APART * best.metrics.speedup:
         finished.append(runner.finish(fastest, finishing))
+    for step in _gentler(best):
+        if len(finished) < count and runner.can_finish_another:
+            finished.append(runner.finish(step, finishing))
     for _ in range(_MOST_EXTRA_ROUNDS):
         needed = share_needed() if min_fps else None
-        if needed is None and (min_fps or len(finished) >= min(count - 1, 2)):
+        has_faster = fastest.metrics.speedup >= _APART * best.metrics.speedup
+        if needed is None and (min_fps or has_faster or len(finished) >= count):
             break
         share = _USUAL_SHARE if needed is None else max(needed, _SMALLEST_SHARE)
         if (faster := runner.run_stage(extra_round(share), fastest)) is fastest:
             break
         finished.append(runner.finish(fastest := faster, finishing))
-    for step in _gentler(best):
-        if len(finished) < count and runner.can_finish_another:
-            finished.append(runner.finish(step, finishing))
     return finished
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from dmcep.compress.cache import Cache, key_of
 from dmcep.compress.measure import Measurer, Metrics
 from dmcep.compress.passes.base import Context, Pass, PassResult, Step
-from dmcep.compress.passes.ptq import PTQ_COST
 from dmcep.compress.stages import Stage
 from dmcep.core.config import parse
 from dmcep.core.files import write_atomic
@@ -25,6 +24,7 @@ from dmcep.model.imported import ImportedModel, Model
 GRAPH, _CHECKPOINT, _STATE = "graph.onnx", "model.safetensors", "resume.safetensors"
 _PUBLISHING_COST = 5
 """In units of the time that it takes to measure the original."""
+_MOST_HELD_BACK = 0.2
 
 
 class PassRunner:
@@ -45,14 +45,17 @@ class PassRunner:
         self._measuring_s = budget_s - self._left_s
         self._left_s -= _PUBLISHING_COST * self._measuring_s
 
-    def search(self, stages: list[Stage], finishing: Stage) -> Step:
-        """The fastest step within the budget, before `finishing`."""
-        best = self.steps[0]
+    def search(self, stages: list[Stage], finishing: Stage, others: int = 0) -> Step:
+        """The fastest step within the budget. It leaves time for finishing `others` too."""
+        best, each_s = self.steps[0], _PUBLISHING_COST * self._measuring_s
+        held_s = min(others * each_s, _MOST_HELD_BACK * max(self._left_s, 0))
+        self._left_s -= held_s
         context = self._context(best, best)
         forecasts_s = [sum(x.forecast_s(context) for x in each) for each in (*stages, finishing)]
         for number, stage in enumerate(stages):
             step = self.run_stage(stage, best, sum(forecasts_s[number:]))
             best = best if step.fault(best) else step
+        self._left_s += held_s
         return best
 
     def finish(self, start: Step, finishing: Stage) -> Step:
@@ -61,7 +64,7 @@ class PassRunner:
 
     @property
     def can_finish_another(self) -> bool:
-        return self._left_s > PTQ_COST * self._measuring_s
+        return self._left_s > self._measuring_s
 
     @property
     def tuned(self) -> list[Step]:

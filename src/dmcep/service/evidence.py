@@ -2,12 +2,13 @@
 
 import re
 import shutil
-from collections import deque
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
-from dmcep.core.files import make_folder, sha256, sync
+from dmcep.core.files import sha256, sync
 from dmcep.service.layout import CAMERAS
 from dmcep.service.settings import CAMERA_NAME
 
@@ -18,13 +19,17 @@ WIDE = "wide"
 """The picture of the object among its neighbours."""
 _SYNCS_AT_ONCE = 8
 """A file system serves syncs that wait together with one write to its journal."""
+_MOST_UNSYNCED = 64
+"""Syncing in batches takes a third of the CPU time, and a commit waits for one batch at most."""
 
 
 class Evidence:
     def __init__(self, run: Path, floor_mb: int) -> None:
         self.run, self.floor_mb = run, floor_mb
         self._syncer = ThreadPoolExecutor(_SYNCS_AT_ONCE)
-        self._syncing: deque[Future[None]] = deque()
+        self._syncing: list[Future[None]] = []
+        self._unsynced: set[Path] = set()
+        self._lock = threading.Lock()
 
     def keep(self, key: str, pictures: Callable[[], dict[str, bytes]]) -> str | None:
         """The stem of the files, or None if there is no room. A restart writes the same files."""
@@ -33,14 +38,17 @@ class Evidence:
         digest = sha256(key.encode())
         stem = f"{FOLDER}/{digest[:2]}/{digest[2:18]}"
         try:
-            make_folder(folder := (self.run / stem).parent)
+            (folder := self.run / FOLDER / digest[:2]).mkdir(parents=True, exist_ok=True)
             paths = []
             for stream, picture in pictures().items():
                 paths.append(picture_path(self.run, stem, stream))
                 paths[-1].write_bytes(picture)
         except OSError:
             return None
-        self._syncing.append(self._syncer.submit(_sync_all, *paths, folder))
+        with self._lock:
+            self._unsynced.update(paths, (folder, folder.parent, self.run))
+            if len(self._unsynced) >= _MOST_UNSYNCED:
+                self._start_syncs()
         return stem
 
     def sync(self) -> None:
@@ -48,7 +56,10 @@ class Evidence:
 
         One that the disk refuses is passed over: its finding matters more, and is still recorded.
         """
-        wait([self._syncing.popleft() for _ in range(len(self._syncing))])
+        with self._lock:
+            self._start_syncs()
+            syncing, self._syncing = self._syncing, []
+        wait(syncing)
 
     def give_up_some(self) -> bool:
         """Delete about one picture in 256. False once there are none left."""
@@ -56,6 +67,11 @@ class Evidence:
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
         return folder is not None and not folder.exists()
+
+    def _start_syncs(self) -> None:
+        paths, self._unsynced = list(self._unsynced), set()
+        for first in range(min(len(paths), _SYNCS_AT_ONCE)):
+            self._syncing.append(self._syncer.submit(_sync_all, paths[first::_SYNCS_AT_ONCE]))
 
 
 def picture_path(run: Path, stem: str, stream: str) -> Path:
@@ -70,6 +86,7 @@ def picture_files(run: Path, stem: str | None, kinds: Sequence[str] = STREAMS) -
     return [path for path in paths if (run / path).is_file()]
 
 
-def _sync_all(*paths: Path) -> None:
+def _sync_all(paths: list[Path]) -> None:
     for path in paths:
-        sync(path)
+        with suppress(OSError):
+            sync(path)

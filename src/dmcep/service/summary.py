@@ -16,7 +16,7 @@ from dmcep.service.combining import combined, listed_once
 from dmcep.service.describing import Describer, Spot
 from dmcep.service.layout import camera_folders, listed_settings, session_settings
 from dmcep.service.models import Model, checks_off, read_models, sound_alarms
-from dmcep.service.pooled import pool_frames
+from dmcep.service.pooled import Pooled, pool_frames, tile_width_px
 from dmcep.service.position import spans
 from dmcep.service.position.alignment import Alignment, align
 from dmcep.service.position.cameras import Camera, read_tracks
@@ -132,7 +132,7 @@ def _of_camera(
     alarms = [
         *(Alarm(**row) for row in db.execute("SELECT * FROM alarms ORDER BY first_s")),
         *(sound_alarms(models, track.settings) if "fasteners" in task.checks else []),
-        *_frame_alarms(frames, causes, pooled.offset_px),
+        *_frame_alarms(frames, causes, pooled),
         *track.alarms,
         *aligned.alarms,
     ]
@@ -259,7 +259,7 @@ def _unrecognised(
 
 
 def _frame_alarms(
-    frames: list[sqlite3.Row], causes: list[str | None], offset_px: list[float] | None
+    frames: list[sqlite3.Row], causes: list[str | None], pooled: Pooled
 ) -> list[Alarm]:
     latest = dict(zip(causes, frames, strict=True))
     alarms = []
@@ -268,7 +268,8 @@ def _frame_alarms(
         ending = "." if detail in ("", cause, DISAGREE) else f": {detail}"
         message = f"Frames missed: {count}. The last was {name}{ending}{_REMEDIES.get(cause, '')}"
         alarms.append(Alarm(cause, message))
-    width_px = max((row["width_px"] or 0 for row in frames), default=0)
+    offset_px = pooled.offset_px
+    width_px = max(map(tile_width_px, frames, pooled.records), default=0)
     if offset_px and math.hypot(*offset_px) > max(_ALARMING_OFFSET * width_px, 1.5):
         right, down = offset_px
         message = (

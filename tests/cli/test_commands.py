@@ -64,6 +64,7 @@ def test_bench_gives_both_rates_beside_accuracy(cli, fp32_bundle, lean_bundle, d
     assert cli("bench", fp32_bundle, lean_bundle, *options)[0] == 0
     for model in json.loads((tmp_path / "b.json").read_text())["models"]:
         assert model["map50"] > 0.8
+        assert model["run_fps"] > 0
         assert model["network_fps"] == 1000 / model["stages"]["network"]["p50_ms"]
         assert model["end_to_end_fps"] == 1000 / model["stages"]["end_to_end"]["p50_ms"]
 

@@ -33,6 +33,8 @@ class ModelResult:
     model: str
     backend: str
     variant: str | None
+    run_fps: float | None
+    """From the camera's bytes to stored findings. None for a checkpoint, which `run` refuses."""
     timings: Timings
     from_files_fps: float
     joules_per_frame: float | None

@@ -138,6 +138,8 @@ def backend_label(model: dict[str, Any]) -> str:
 
 def bench_summary(figures: dict[str, Any]) -> Iterator[str]:
     """Whether each later model is worse than the first, and what was not judged."""
+    if any(model.get("run_fps") for model in figures["models"]):
+        yield "Bytes to findings is `run` on all cores, with its checks and each defect's pictures."
     yield "End to end starts from full-size arrays, after decoding."
     yield ", ".join(f"{name} {each}" for name, each in figures["versions"].items())
     first, *others = figures["models"]
@@ -159,6 +161,8 @@ def bench_table(figures: dict[str, Any]) -> Table:
     def add(label: str, cell: Callable[[dict[str, Any]], str]) -> None:
         rows.append((label, *map(cell, models)))
 
+    if any(model.get("run_fps") for model in models):  # The results of 0.3.0 have none.
+        add("camera's bytes to findings, FPS", lambda model: _rate(model, first, "run_fps"))
     add("backend", backend_label)
     add("mAP50", lambda model: percent(model["map50"]))
     add("mAP50-95", lambda model: percent(model["map50_95"]))
@@ -174,8 +178,7 @@ def bench_table(figures: dict[str, Any]) -> Table:
         ("end to end", "end_to_end_fps"),
         ("from files, overlapped", "from_files_fps"),
     ):
-        rates = (f"{model[key]:.0f} ({model[key] / first[key]:.1f}x)" for model in models)
-        rows.append((f"{label}, FPS", *rates))
+        rows.append((f"{label}, FPS", *(_rate(model, first, key) for model in models)))
     advance = f"{figures['metres_per_frame']:g} m a frame"
     add(f"top speed at {advance}, km/h", lambda model: f"{model['top_speed_kmh']:.0f}")
     if first["joules_per_frame"]:
@@ -190,6 +193,12 @@ def bench_table(figures: dict[str, Any]) -> Table:
     frames = "{}x{} ".format(*figures["frame_size"]) + "synthetic " * figures["synthetic"]
     title = f"{figures['hardware']}: {frames}{figures['split']} frames"
     return Table(title, ("", *(model["model"] for model in models)), rows)
+
+
+def _rate(model: dict[str, Any], first: dict[str, Any], key: str) -> str:
+    if not (fps := model.get(key)):
+        return "-"
+    return f"{fps:.0f} ({fps / first[key]:.1f}x)" if first.get(key) else f"{fps:.0f}"
 
 
 def confusion_table(title: str, figures: dict[str, Any]) -> Table:

@@ -26,6 +26,7 @@ from dmcep.workflows.detection import detect_files
 from dmcep.workflows.detector import Detector
 from dmcep.workflows.evaluation import detector_for, evaluate_split
 from dmcep.workflows.footprint import footprint
+from dmcep.workflows.service_rate import service_fps
 
 BATCHES = (1, 2, 4, 8)
 
@@ -53,11 +54,14 @@ def bench(
         models, detectors, scored, _speeds(detectors, samples, batches, seconds), strict=True
     ):
         name, variant = detector.backend.name, detector.backend.variant
-        fps, joules = _sustained(opened(model, throughput=True), samples[:TIMED_FRAMES], seconds)
+        streaming, timed = opened(model, throughput=True), samples[:TIMED_FRAMES]
+        fps, joules = _sustained(streaming, timed, seconds)
+        run_fps = service_fps(model, streaming, timed, 2 * seconds) if model.is_dir() else None
         comparable = results and evaluation.names == scored[0].names
         results.append(
             ModelResult(
-                *(str(model), name, variant, timings, fps, joules, 3.6 * metres_per_frame * fps),
+                *(str(model), name, variant, run_fps, timings),
+                *(fps, joules, 3.6 * metres_per_frame * fps),
                 *footprint(model, name, threads, samples[0], detector.spec),
                 evaluation,
                 profile_bundle(Bundle(model), name) if model.is_dir() else None,

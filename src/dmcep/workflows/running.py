@@ -90,6 +90,15 @@ def run_service(
         run_cameras(jobs, service.stop, retry=growing)
 
 
+def inspect_frames(
+    bundle: Path, detector: Detector, frames: Source, out: Path, settings: RunSettings
+) -> None:
+    """One session of `run`, on a detector and a source that are already open."""
+    service = _Service(Bundle(bundle), detector, False, False, threading.Event())
+    with one_opencv_thread():
+        service.inspect(_Feed("frames in memory", out, settings), frames)
+
+
 @dataclass(frozen=True)
 class _Feed:
     """One camera's frames, and where their records go."""

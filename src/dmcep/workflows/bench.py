@@ -49,14 +49,19 @@ def bench(
     detectors = [opened(model) for model in models]
     scored = [evaluate_split(detector, dataset, split) for detector in detectors]
     samples = dataset.samples(split)
+    speeds, timed = _speeds(detectors, samples, batches, seconds), samples[:TIMED_FRAMES]
+    streaming = [opened(model, throughput=True) for model in models]
+    sustained = [_sustained(detector, timed, seconds) for detector in streaming]
+    # Last, since it changes the process's allocator, which would favour the later models.
+    run_rates = [
+        service_fps(model, detector, timed, 2 * seconds) if model.is_dir() else None
+        for model, detector in zip(models, streaming, strict=True)
+    ]
     results: list[ModelResult] = []
-    for model, detector, evaluation, timings in zip(
-        models, detectors, scored, _speeds(detectors, samples, batches, seconds), strict=True
+    for model, detector, evaluation, timings, (fps, joules), run_fps in zip(
+        models, detectors, scored, speeds, sustained, run_rates, strict=True
     ):
         name, variant = detector.backend.name, detector.backend.variant
-        streaming, timed = opened(model, throughput=True), samples[:TIMED_FRAMES]
-        fps, joules = _sustained(streaming, timed, seconds)
-        run_fps = service_fps(model, streaming, timed, 2 * seconds) if model.is_dir() else None
         comparable = results and evaluation.names == scored[0].names
         results.append(
             ModelResult(

@@ -196,11 +196,16 @@ def test_training_sees_tiles_with_their_labels_and_eval_scores_whole_pictures(sp
 
 
 def test_train_stores_its_tiles_with_the_model(cli, specks, tmp_path):
-    from dmcep.workflows.detector import Detector
+    from dmcep.model.checkpoint import load_checkpoint
+    from dmcep.train.initial import adapted
 
     (recipe := tmp_path / "r.yaml").write_text(
         "model: {width: 0.0625, smcfa: []}\nschedule: {steps_per_epoch: 1, crop: 0}"
     )
     options = "--imgsz", 64, "--tile", 100, "--epochs", 1, "--batch", 2, "--recipe", recipe
     assert cli("train", "--data", specks.source, "--out", tmp_path / "run", *options)[0] == 0
-    assert Detector(tmp_path / "run/best.safetensors").spec.tile == (100, 100)
+    model = load_checkpoint(tmp_path / "run/best.safetensors")
+    assert model.spec.input.tile == (100, 100)
+    # Training further keeps them, until a tile is given that holds the whole frame.
+    tiles = [adapted(model, specks, 64, given).spec.input.tile for given in (None, 128, 256)]
+    assert tiles == [(100, 100), (128, 128), None]

@@ -37,6 +37,8 @@ def camera_spec(
 ) -> InputSpec:
     looks = ordered_map(lambda sample: _shape_and_colour(sample, sensor), samples)
     shapes, colours = zip(*looks, strict=True)
+    if tile_px and tile_px >= np.max(shapes):
+        tile_px = None  # These frames go in whole, so the model keeps the checks of whole frames.
     rows, columns = np.median(shapes, 0).clip(max=tile_px or np.inf).tolist()
     height, width = input_size((rows, columns), long_side)
     depth = depth_spec(samples, (width, height), sensor) if with_depth else None

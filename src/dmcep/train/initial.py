@@ -36,6 +36,7 @@ def adapted(model: Dmcep, dataset: Dataset, size: int, tile_px: int | None = Non
     old = model.spec
     task_of(old.input).check_retraining(dataset.instrument, dataset.source)
     with_depth = "depth" in old.architecture.streams and dataset.has_depth
+    tile_px = tile_px or (max(old.input.tile) if old.input.tile else None)
     spec = replace(old, names=dataset.names, input=survey(dataset, size, with_depth, tile_px))
     if "image" in model.backbones and spec.input.channels != old.input.channels:
         first = cast(Conv, model.get_submodule("backbones.image.stem.0")).conv

@@ -112,14 +112,14 @@ def compress(
     """
     require_workstation()
     from dmcep.compress import run
-    from dmcep.compress.recipe import CompressRecipe
+    from dmcep.compress.recipe import default_recipe
     from dmcep.model.device import pick_device
     from dmcep.train.distributed import init_distributed
 
     overrides = _given(
         target=target, minutes=minutes, min_fps=min_fps, budget=_given(max_drop=max_drop)
     )
-    settings = _settings("compress", CompressRecipe(), recipe, overrides)
+    settings = _settings("compress", default_recipe(Path(checkpoint).is_dir()), recipe, overrides)
     dataset, costs_file = _dataset(data), Path(costs) if costs else None
     if not init_distributed(pick_device(device)).is_main_process:
         run.assist(Path(checkpoint), dataset, device)

@@ -153,7 +153,7 @@ def test_it_compresses_gates_and_runs(cli, imported, dataset, tmp_path):
     (recipe := tmp_path / "r.yaml").write_text("{calibration_frames: 16, degraded_frames: 3}")
     data, out = ("--data", dataset.source), tmp_path / "out"
     # For TensorRT speed is estimated, so no clock decides whether INT8 is kept.
-    options = "--recipe", recipe, "--max-drop", 8, "--target", "tensorrt"
+    options = "--recipe", recipe, "--max-drop", 8, "--minutes", 0, "--target", "tensorrt"
     assert cli("compress", imported, *data, "--out", out, *options)[0] == 0
     ladder = json.loads((out / "ladder.json").read_bytes())
     assert [(x["step"], x["kept"]) for x in ladder["steps"]] == [("fold", True), ("int8", True)]

@@ -137,11 +137,14 @@ class Measurer:
             return breach
         return self.budget.breach(comparison, self._degraded_drops(exported), margin)
 
-    def out_of_reach(self, model: Dmcep, reach: float) -> bool:
+    def out_of_reach(self, model: Model, reach: float) -> bool:
         """Whether it is over `reach` points beyond the budget. PyTorch spares it an export."""
         budget, original = self.budget, self.baselines[0].validation
-        val = self.val.at(model.spec.input)
-        new = with_chosen_thresholds(evaluate(torch_pipeline(model), val))
+        if isinstance(model, Dmcep):
+            val = self.val.at(model.spec.input)
+            new = with_chosen_thresholds(evaluate(torch_pipeline(model), val))
+        else:
+            new = self.open(model, lower(model.graph, "cpu", "fp32", None)).validation
         if reach:
             return (
                 100 * (original.overall.map50_95 - new.overall.map50_95) > budget.max_drop + reach

@@ -1,7 +1,7 @@
 """Compression settings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dmcep.compress.budget import Budget
 from dmcep.core.config import check_range
@@ -73,3 +73,10 @@ class CompressRecipe:
             check_range(self, 0.001, 1e6, "min_fps")
         for schedule in self.recovery, self.qat:
             check_range(schedule, 1, math.inf, "steps_per_epoch")
+
+
+def default_recipe(imported: bool) -> CompressRecipe:
+    """An imported model learns more slowly, with no labels. Its crops are laid side by side."""
+    recipe, augment = CompressRecipe(), replace(_AUGMENTATION, mosaic=0)
+    recovery = replace(recipe.recovery, epochs=240, augment=augment)
+    return replace(recipe, recovery=recovery) if imported else recipe

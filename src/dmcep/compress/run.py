@@ -3,6 +3,7 @@
 import copy
 import shutil
 import time
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -28,21 +29,26 @@ from dmcep.data.frames import FrameSet
 from dmcep.eval.evaluate import check_scorable
 from dmcep.export.exported import ExportedModel
 from dmcep.export.writer import write_bundle
+from dmcep.importing.lifting import frozen_note, lift
+from dmcep.importing.original import PLAIN_FILES, plain_graphs
 from dmcep.model.architecture import TaskSpec
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.device import pick_device
-from dmcep.model.imported import ImportedModel, Model
+from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
 from dmcep.reports.compress_page import compress_html
-from dmcep.runtime.backends import usable_backends
+from dmcep.runtime.backends import REFERENCE, usable_backends
 from dmcep.runtime.bundle import Bundle
-from dmcep.runtime.loading import device_of
+from dmcep.runtime.loading import device_of, graph_backend
+from dmcep.runtime.pipeline import Pipeline
 from dmcep.runtime.profile import read_profile
 from dmcep.runtime.profiling import profile_bundle
 from dmcep.train.distributed import get_distributed
+from dmcep.train.teacher import taught_samples
 from dmcep.vision.spec import Target
 
-_FILES = ("model.safetensors", "ladder.json", "report.html")
+_MODELS = ("model.safetensors", *PLAIN_FILES)
+_FILES = (*_MODELS, "ladder.json", "report.html")
 _FRONTIER = "frontier"
 _BUNDLES = ("bundle", "baseline")
 
@@ -65,7 +71,7 @@ def compress(
             "--min-fps needs the target's times, and no TensorRT engine can run here. Give --costs "
             "with a file from `dmcep profile` on the target, or use --target cpu."
         )
-    dataset, spec = dataset.for_classes(original.spec.names), original.spec.input
+    dataset, spec = _for_training(dataset, original), original.spec.input
     used = ["train", "val", *["test"] * ("test" in dataset.splits)]
     # Every split is read now, so that a bad file stops the run before the long work.
     splits = {name: FrameSet(dataset, name, spec) for name in used}
@@ -107,10 +113,7 @@ def compress(
             own = _shipped(runner, step)[0]
             write_bundle(out / folder, own, row.gflops, _made_by(step, provenance), "fastest")
         bundles.append(frontier_row(point, row, folder, point is chosen))
-    if isinstance(model, Dmcep):
-        save_checkpoint(model, out / "model.safetensors")
-    else:  # An earlier run's would pass for this one's.
-        (out / "model.safetensors").unlink(missing_ok=True)
+    _write_model(model, target, out)
     profiles = {
         name: profile_bundle(Bundle(out / folder), row.backend)
         for name, folder, row in (("original", "baseline", rows[0]), ("compressed", "bundle", last))
@@ -135,8 +138,8 @@ def compress(
 
 def assist(checkpoint: Path, dataset: Dataset, device: str | None = None) -> None:
     """What the processes other than rank 0 do under `torchrun`."""
-    spec = _opened(checkpoint, device)[0].spec
-    frames = FrameSet(dataset.for_classes(spec.names), "train", spec.input)
+    model = _opened(checkpoint, device)[0]
+    frames = FrameSet(_for_training(dataset, model), "train", model.spec.input)
     follow_fine_tuning(frames, pick_device(device))
 
 
@@ -153,9 +156,32 @@ def _opened(path: Path, device: str | None) -> tuple[Model, str]:
             "bundle that it was made from."
         )
     graph = onnx.load_from_string(bundle.graph("cpu"))
-    return ImportedModel(TaskSpec(manifest.names, manifest.input), graph), manifest.provenance[
-        "checkpoint"
-    ]
+    model = lift(TaskSpec(manifest.names, manifest.input), graph).to(pick_device(device))
+    if note := frozen_note(model):
+        log.warning("%s", note)
+    return model, manifest.provenance["checkpoint"]
+
+
+def _for_training(dataset: Dataset, model: Model) -> Dataset:
+    """An imported model labels the training frames that have no labels itself."""
+    dataset = dataset.for_classes(model.spec.names)
+    if isinstance(model, Dmcep):
+        return dataset
+    if not dataset.unlabelled() and all(x.label for x in dataset.splits.get("train", list)()):
+        return dataset
+    backend = graph_backend(model.graph.SerializeToString(), REFERENCE["cpu"])
+    taught = taught_samples(dataset, Pipeline(backend, model.spec.names, model.spec.input))
+    return replace(dataset, splits={**dataset.splits, "train": lambda: taught})
+
+
+def _write_model(model: Model, target: Target, out: Path) -> None:
+    for name in _MODELS:  # An earlier run's would pass for this one's.
+        (out / name).unlink(missing_ok=True)
+    if isinstance(model, Dmcep):
+        save_checkpoint(model, out / "model.safetensors")
+    else:
+        for name, graph in plain_graphs(model, target).items():
+            write_atomic(out / name, graph.SerializeToString())
 
 
 def _made_by(final: Step, provenance: dict[str, str]) -> dict[str, str]:

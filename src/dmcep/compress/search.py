@@ -6,6 +6,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from dmcep.compress.cache import Cache, key_of
 from dmcep.compress.measure import Measurer, Metrics
 from dmcep.compress.passes.base import Context, Pass, PassResult, Step
@@ -17,11 +19,14 @@ from dmcep.data.frames import FrameSet
 from dmcep.export.exported import ExportedModel
 from dmcep.export.graphs import Graph
 from dmcep.export.writer import write_bundle
+from dmcep.importing.lifting import lift
 from dmcep.model.architecture import Int8Ranges
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
-from dmcep.model.imported import ImportedModel, Model
+from dmcep.model.imported import Model
+from dmcep.model.lifted.network import LiftedModel
 
 GRAPH, _CHECKPOINT, _STATE = "graph.onnx", "model.safetensors", "resume.safetensors"
+_LIFTED = "lifted.onnx"
 _PUBLISHING_COST = 5
 """In units of the time that it takes to measure the original."""
 _MOST_HELD_BACK = 0.2
@@ -136,7 +141,9 @@ class PassRunner:
         unchanged = model is measurer.original
         exported = measurer.baselines[0] if unchanged else measurer.export(model)
         metrics = measurer.metrics(model, exported, before_int8=not model.int8)
-        if not isinstance(model, ImportedModel):
+        if isinstance(model, LiftedModel):
+            write_atomic(folder / _LIFTED, model.to_onnx().SerializeToString())
+        else:
             save_checkpoint(model, folder / _CHECKPOINT)
         if not metrics.breach:
             graphs = measurer.baselines if unchanged else measurer.shipped(model, exported, False)
@@ -148,8 +155,8 @@ class PassRunner:
 
     def _restored(self, folder: Path, ranges: dict[Any, Any]) -> Model:
         original = self.measurer.original
-        if isinstance(original, ImportedModel):  # Only its ranges ever change.
-            return replace(
-                original, int8={k: parse(Int8Ranges, v, folder) for k, v in ranges.items()}
-            )
+        if isinstance(original, LiftedModel):
+            model = lift(original.spec, onnx.load(folder / _LIFTED))
+            model.int8 = {k: parse(Int8Ranges, v, folder) for k, v in ranges.items()}
+            return model.to(original.device)
         return load_checkpoint(folder / _CHECKPOINT).to(original.device)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from dmcep.compress.passes.base import Pass
+from dmcep.compress.passes.branches import PruneBranches
 from dmcep.compress.passes.channels import FreeChannels, PruneChannels
 from dmcep.compress.passes.distill import Distill, DistillAgain, gentler, longer
 from dmcep.compress.passes.fusion_weights import ConstantFusion, PooledFusion
@@ -38,6 +39,7 @@ def stages(recipe: CompressRecipe) -> list[Stage]:
         [ConstantFusion(frames)],
         [PooledFusion(frames, probe.seed)],
         [PruneSmcfa(frames)],
+        [PruneBranches(probe)],
         [PruneLevels(probe)],
         [PruneHeads(probe)],
         # No fine-tuning brings lost pixels back, so this may spend only a part of the budget.
@@ -92,7 +94,7 @@ def extra_round(recipe: CompressRecipe, share: float) -> Stage:
 def _coarse_cuts(recipe: CompressRecipe, reach: float) -> Stage:
     probe, frames = _probe(recipe), _fitting_frames(recipe)
     cuts: Stage = [PruneLevels(probe, reach), PruneSmcfa(frames, reach), PruneHeads(probe, reach)]
-    return cuts if reach else []
+    return [*cuts, PruneBranches(probe, reach)] if reach else []
 
 
 def _long(tuning: Schedule) -> Schedule:

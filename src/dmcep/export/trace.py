@@ -10,7 +10,8 @@ import torch
 
 from dmcep.export.layers import rebuilt
 from dmcep.model.fold import folded
-from dmcep.model.imported import ImportedModel, Model
+from dmcep.model.imported import Model
+from dmcep.model.lifted.network import LiftedModel
 from dmcep.model.network import Decoded
 from dmcep.vision.preprocess import Frame, to_feed
 
@@ -21,7 +22,7 @@ OUTPUTS = ("boxes", "scores")
 
 def trace(model: Model, batch: int = 1) -> onnx.ModelProto:
     """The graph for `batch` frames. Each convolution's node bears the name of its layer."""
-    if isinstance(model, ImportedModel):
+    if isinstance(model, LiftedModel):
         return model.graph
     network, size = folded(model).cpu(), model.spec.input
     image = np.zeros((size.height, size.width, size.channels), np.uint8)
@@ -57,15 +58,17 @@ def tidied(graph: onnx.ModelProto, shapes: dict[str, list[int]] | None = None) -
             node.attribute[0].t.name = node.output[0]
     nodes = [node for node in simplified.graph.node if node.op_type != "Constant"]
     if shapes is None:
-        _name_tensors_after_layers(nodes)
+        _name_tensors_after_layers(nodes, {each.name for each in graph.graph.output})
     return rebuilt(simplified, nodes, constants)
 
 
-def _name_tensors_after_layers(nodes: list[onnx.NodeProto]) -> None:
+def _name_tensors_after_layers(nodes: list[onnx.NodeProto], outputs: set[str]) -> None:
     """Runtimes name a fused node after its output, and a profile must lead back to the layer."""
     names: dict[str, str] = {}
     for node in nodes:
-        if node.op_type == "Conv":
+        if node.output[0] in outputs:
+            pass
+        elif node.op_type == "Conv":
             names[node.output[0]] = f"{node.name}/sum"
         elif node.op_type == "Relu" and node.input[0] in names:
             names[node.output[0]] = f"{names[node.input[0]]}/relu"

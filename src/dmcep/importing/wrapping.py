@@ -21,7 +21,7 @@ from dmcep.runtime.profile import IMPORTED
 from dmcep.vision.letterbox import hole_value
 from dmcep.vision.spec import DepthScaling, DepthSpec, InputSpec, PreprocessingConfig, Sensor
 
-_PREFIX = f"{IMPORTED}/"
+PREFIX = f"{IMPORTED}/"
 
 
 def wrapped(
@@ -32,7 +32,7 @@ def wrapped(
     sensor: Sensor | None,
 ) -> ImportedModel:
     """Without a `layout`, the graph keeps its own outputs, in their order."""
-    inner, size = onnx.compose.add_prefix(imported.model, _PREFIX), imported.image.size
+    inner, size = onnx.compose.add_prefix(imported.model, PREFIX), imported.image.size
     convs = (node for node in inner.graph.node if node.op_type == "Conv")
     for number, node in enumerate(convs):
         node.name = f"{IMPORTED}.{number}.{'_'.join(re.findall('[a-zA-Z0-9]+', node.name)[1:])}"
@@ -108,7 +108,7 @@ def _feed(graph: _Builder, tensor: str, planes: Planes) -> None:
         tensor = graph.op("Transpose", tensor, perm=[0, 2, 3, 1])
     if planes.port.kind not in (TensorProto.FLOAT, *REPLACED):
         tensor = graph.op("Cast", tensor, to=planes.port.kind)
-    graph.op("Identity", tensor, out=(_PREFIX + planes.port.name,))
+    graph.op("Identity", tensor, out=(PREFIX + planes.port.name,))
 
 
 def _decode(
@@ -153,7 +153,7 @@ def _decode(
 
 
 def _rows(graph: _Builder, table: Table) -> str:
-    values = graph.op("Cast", _PREFIX + table.name, to=TensorProto.FLOAT)
+    values = graph.op("Cast", PREFIX + table.name, to=TensorProto.FLOAT)
     values = graph.op("Transpose", graph.op("Reshape", values, table.shape), perm=table.axes)
     return graph.op("Reshape", values, [1, table.rows, table.columns])
 

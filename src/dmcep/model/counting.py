@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dmcep.model.imported import ImportedModel, Model
+from dmcep.model.network import Dmcep
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,9 @@ class Work:
     depthwise: bool
 
 
-def count_work(model: Model) -> dict[str, Work]:
+def count_work(model: Model | ImportedModel) -> dict[str, Work]:
     """By layer name."""
-    if isinstance(model, ImportedModel):
+    if not isinstance(model, Dmcep):
         return _graph_work(model.graph)
     probed, size = copy.deepcopy(model).eval() if model.training else model, model.spec.input
     names = {unit.conv: name for name, unit in probed.convs()}
@@ -43,8 +44,8 @@ def count_work(model: Model) -> dict[str, Work]:
     return work
 
 
-def gflops(model: Model) -> float:
-    """Two operations for each multiplication in a convolution."""
+def gflops(model: Model | ImportedModel) -> float:
+    """Two operations for each multiplication in a convolution or in attention."""
     return 2e-9 * sum(work.multiplications for work in count_work(model).values())
 
 
@@ -54,7 +55,13 @@ def _graph_work(model: onnx.ModelProto) -> dict[str, Work]:
     for each in *graph.input, *graph.value_info:
         shapes[each.name] = [dim.dim_value for dim in each.type.tensor_type.shape.dim]
     convs = {x.name: (*x.input[:2], x.output[0]) for x in graph.node if x.op_type == "Conv"}
-    return {name: _work(*(shapes[each] for each in tensors)) for name, tensors in convs.items()}
+    work = {name: _work(*(shapes[each] for each in tensors)) for name, tensors in convs.items()}
+    for node in graph.node:
+        if node.op_type == "MatMul" and shapes.keys() >= {*node.input, *node.output}:
+            left, right, result = (math.prod(shapes[x]) for x in (*node.input, *node.output))
+            summed = shapes[node.input[0]][-1]
+            work[node.name] = Work(result * summed, result, left + right + result, False)
+    return work
 
 
 def _work(source: Sequence[int], weight: Sequence[int], result: Sequence[int]) -> Work:

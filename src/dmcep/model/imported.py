@@ -1,10 +1,11 @@
-"""An imported detector, of which there is only a graph."""
+"""An imported detector, of which there is only a graph, and the models that can be compressed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import onnx
 
-from dmcep.model.architecture import Calibrations, TaskSpec
+from dmcep.model.architecture import TaskSpec
+from dmcep.model.lifted.network import LiftedModel
 from dmcep.model.network import Dmcep
 
 
@@ -13,7 +14,6 @@ class ImportedModel:
     spec: TaskSpec
     graph: onnx.ModelProto
     """In FP32, with the inputs and outputs of our own graphs."""
-    int8: Calibrations = field(default_factory=dict)
 
 
-type Model = Dmcep | ImportedModel
+type Model = Dmcep | LiftedModel

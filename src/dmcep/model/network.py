@@ -22,6 +22,8 @@ BOTH = "both"
 
 
 class Dmcep(nn.Module):
+    trainable = True
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec

@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -10,12 +12,14 @@ from dmcep.core.errors import DmcepError
 from dmcep.core.log import progress
 from dmcep.data.frames import FrameSet
 from dmcep.model.device import fast_dtype
-from dmcep.model.head import Prediction
+from dmcep.model.imported import Model
+from dmcep.model.lifted.network import LiftedModel
 from dmcep.model.network import Dmcep
 from dmcep.train.assigner import Targets
-from dmcep.train.batches import device_batches, steps_per_epoch
+from dmcep.train.batches import device_batches, finish_cost, steps_per_epoch
 from dmcep.train.cuda_graphs import GraphedStep
 from dmcep.train.distributed import SINGLE_PROCESS, Distributed
+from dmcep.train.imitation import imitation_loss
 from dmcep.train.loss import detection_loss, distillation_loss
 from dmcep.train.optimizers import build_optimizers
 from dmcep.train.recipe import Schedule
@@ -25,15 +29,15 @@ _STEPS_BETWEEN_CHECKS = 16
 """Reading the loss makes the host wait for a GPU."""
 
 
-class Trainer:
+class Trainer[M: Model]:
     """Fits a copy of `model`. The result is `average`, a moving average of its weights."""
 
     def __init__(
         self,
-        model: Dmcep,
+        model: M,
         frames: FrameSet,
         schedule: Schedule,
-        teacher: Dmcep | None = None,
+        teacher: M | None = None,
         dist: Distributed = SINGLE_PROCESS,
     ) -> None:
         self.frames, self.schedule, self.dist = frames, schedule, dist
@@ -51,14 +55,17 @@ class Trainer:
         self._rate = torch.zeros((), device=model.device)
         # FP16's loss scaling and the exchange of gradients both wait for the GPU.
         graphed = model.device.type == "cuda" and self.dtype != torch.float16
-        self._graphed = graphed and dist.world_size == 1
+        # So does a lifted model, whose constants are on the host.
+        self._graphed = graphed and dist.world_size == 1 and isinstance(model, Dmcep)
         self._steps_by_mode: dict[bool, Callable[..., Tensor]] = {}
 
     def run_epoch(self, quiet: bool = False, later_steps: float = 0) -> float:
         """Train for one more epoch, and return its mean loss. `later_steps` follow in the run."""
         steps = steps_per_epoch(self.frames, self.schedule)
         label = f"Epoch {self.epoch + 1} of {self.schedule.epochs}"
-        work = device_batches(self.frames, self.schedule, self.epoch, self.dist, self.model.device)
+        work = device_batches(
+            self.frames, self._batching(), self.epoch, self.dist, self.model.device
+        )
         work = work if quiet else progress(work, label, steps, later_steps)
         total, schedule = torch.zeros((), device=self.model.device), self.schedule
         frozen = schedule.crop and schedule.finish_frozen and schedule.finishes_in(self.epoch)
@@ -105,6 +112,13 @@ class Trainer:
             state["state"] = {index: under(f"{number}/{index}/") for index in indices}
             optimizer.load_state_dict(state)
 
+    def _batching(self) -> Schedule:
+        """An imported model may take large frames, so its finish gets no more pixels than crops."""
+        if isinstance(self.model, Dmcep) or not self.schedule.finishes_in(self.epoch):
+            return self.schedule
+        each = self.schedule.batch / finish_cost(self.frames, self.schedule) / self.dist.world_size
+        return replace(self.schedule, batch=max(round(each), 1) * self.dist.world_size)
+
     def _step_function(self) -> Callable[..., Tensor]:
         if not self._graphed:
             return self._step
@@ -141,14 +155,16 @@ class Trainer:
 
 
 def batch_loss(
-    model: Dmcep,
+    model: Model,
     inputs: Sequence[Tensor],
     targets: Targets,
-    teacher: Dmcep | None = None,
+    teacher: Model | None = None,
     dtype: torch.dtype = torch.float32,
-    forward: Callable[..., Prediction] | None = None,
+    forward: Callable[..., Any] | None = None,
 ) -> Tensor:
     """The loss against the labels, averaged with that against the teacher if there is one."""
+    if isinstance(model, LiftedModel):
+        return imitation_loss(model, inputs, cast(LiftedModel, teacher), dtype, forward)
     device, cells = model.device, model.cells(*inputs[0].shape[2:])
     with torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False):
         prediction = (forward or model)(*inputs)
@@ -169,5 +185,5 @@ def _check_finite(loss: Tensor) -> None:
         raise DmcepError("Training diverged. Lower `learning_rate` in the recipe.")
 
 
-def _working_copy(model: Dmcep) -> Dmcep:
+def _working_copy[M: Model](model: M) -> M:
     return copy.deepcopy(model).eval().to(memory_format=torch.channels_last)  # type: ignore

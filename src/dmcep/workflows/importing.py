@@ -13,9 +13,9 @@ from dmcep.data.survey import depth_spec, surveyed
 from dmcep.eval.evaluate import Evaluation
 from dmcep.export.exported import ExportedModel
 from dmcep.export.graphs import lower
-from dmcep.export.trace import tidied
 from dmcep.export.writer import selftest_frames, write_bundle
 from dmcep.importing.graph import prepare_graph, read_graph, refuse
+from dmcep.importing.original import tidied_around
 from dmcep.importing.preprocessing_check import check_preprocessing
 from dmcep.importing.probing import choose_layout, run_graph
 from dmcep.importing.spec import ImportSpec, ultralytics_spec
@@ -71,7 +71,7 @@ def import_detector(
         refuse(graph, path, str(error))
     wrap = partial(wrapped, imported, layout=layout, depth_files=depth, sensor=sensor)
     model = wrap(spec)
-    model = replace(model, graph=tidied(model.graph))
+    model = replace(model, graph=tidied_around(model.graph, graph))
     if model.spec.input != probe.spec.input:
         val = FrameSet(dataset, "val", model.spec.input) if dataset else None
         frames = selftest_frames(model.spec.input, val)

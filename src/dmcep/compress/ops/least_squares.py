@@ -2,19 +2,38 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from dmcep.data.frames import FrameSet
+from dmcep.model.lifted.network import LiftedModel
 from dmcep.model.network import Dmcep
+from dmcep.train.batches import batches
+from dmcep.train.imitation import tiled
+from dmcep.train.recipe import Schedule
 from dmcep.vision.preprocess import Frame, to_feed
 
 _BATCH = 4
+_SAMPLE_CROPS = 64
 
 
 def input_batches(model: Dmcep, frames: Sequence[Frame]) -> Iterator[dict[str, Tensor]]:
     for start in range(0, len(frames), _BATCH):
         yield model.tensors(to_feed(frames[start : start + _BATCH]))
+
+
+def sample_inputs(model: LiftedModel, frames: FrameSet, schedule: Schedule) -> list[Tensor]:
+    """A few frames that are made of crops around objects, as fine-tuning sees them."""
+    ((feed, _),) = batches(
+        frames, replace(schedule, batch=_SAMPLE_CROPS, steps_per_epoch=1, finish=0), 0
+    )
+    return tiled(model, list(model.tensors(feed).values()))
+
+
+def cell_rows(features: Tensor) -> Tensor:
+    return features.permute(0, 2, 3, 1).flatten(0, 2)
 
 
 @contextmanager

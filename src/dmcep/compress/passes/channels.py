@@ -10,15 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from dmcep.compress.costs import CostModel
-from dmcep.compress.ops.least_squares import hooked, ridge_from_moments
+from dmcep.compress.ops.least_squares import cell_rows, hooked, ridge_from_moments
 from dmcep.compress.ops.surgery import ChannelRemover, Member
+from dmcep.compress.ops.ties import GraphChannelRemover
 from dmcep.compress.passes.base import Context, Pass, PassResult
 from dmcep.data.frames import FrameSet
 from dmcep.model.blocks import Conv
 from dmcep.model.counting import gflops
 from dmcep.model.device import fast_dtype
+from dmcep.model.imported import Model
 from dmcep.model.network import Dmcep
-from dmcep.train.batches import batches
+from dmcep.train.batches import batches, finish_cost
 from dmcep.train.loop import batch_loss
 from dmcep.train.recipe import Schedule
 
@@ -27,14 +29,20 @@ _SHARE_PER_CUT = 0.8
 _BATCHES_PER_CUT = 6
 
 
+class _ChannelPass(Pass[Model]):
+    name = "channels"
+
+    def applies(self, model: Model, context: Context) -> bool:
+        return isinstance(model, Dmcep) or (model.trainable and context.left_s > 0)
+
+
 @dataclass(frozen=True)
-class FreeChannels(Pass[Dmcep]):
+class FreeChannels(_ChannelPass):
     """Removes as many channels as the budget bears with no fine-tuning."""
 
-    name = "channels"
     probe: Schedule
 
-    def run(self, model: Dmcep, context: Context) -> PassResult | None:
+    def run(self, model: Model, context: Context) -> PassResult | None:
         result = None
         for thinner in thinner_models(model, 0, context.measurer.costs, context.train, self.probe):
             if context.measurer.out_of_reach(thinner, 0):
@@ -44,57 +52,59 @@ class FreeChannels(Pass[Dmcep]):
 
 
 @dataclass(frozen=True)
-class PruneChannels(Pass[Dmcep]):
-    name = "channels"
+class PruneChannels(_ChannelPass):
     probe: Schedule
     share: float
     """Of the time that the stage's first model takes."""
     multiple: int = 1
     """Channels are kept in multiples of this, if it is more than the target needs."""
 
-    def resolved(self, model: Dmcep, context: Context) -> Self:
+    def resolved(self, model: Model, context: Context) -> Self:
         layer_ms = context.measurer.costs.layer_ms
         start_ms, now_ms = (sum(layer_ms(each).values()) for each in (context.start.model, model))
         return replace(self, share=self.share * start_ms / now_ms)
 
-    def run(self, model: Dmcep, context: Context) -> PassResult | None:
+    def run(self, model: Model, context: Context) -> PassResult | None:
         costs, frames = context.measurer.costs, context.train
         costs = replace(costs, channel_multiple=max(costs.channel_multiple, self.multiple))
         return _thinned(model, with_fewer_channels(model, self.share, costs, frames, self.probe))
 
 
-def _thinned(before: Dmcep, after: Dmcep) -> PassResult | None:
+def _thinned(before: Model, after: Model) -> PassResult | None:
     left = gflops(after) / gflops(before)
     return PassResult(after, f"{left:.0%} of the work left") if left < 1 else None
 
 
-def with_fewer_channels(
-    model: Dmcep, share: float, costs: CostModel, frames: FrameSet, schedule: Schedule
-) -> Dmcep:
+def with_fewer_channels[M: Model](
+    model: M, share: float, costs: CostModel, frames: FrameSet, schedule: Schedule
+) -> M:
     """A copy of `model` that takes about `share` of its time, or as little as it can."""
     last = deque(thinner_models(model, share, costs, frames, schedule), maxlen=1)
     return last[0] if last else copy.deepcopy(model)
 
 
-def thinner_models(
-    model: Dmcep, share: float, costs: CostModel, frames: FrameSet, schedule: Schedule
-) -> Iterator[Dmcep]:
+def thinner_models[M: Model](
+    model: M, share: float, costs: CostModel, frames: FrameSet, schedule: Schedule
+) -> Iterator[M]:
     """The model after each cut on the way down to `share`."""
-    result = copy.deepcopy(model).eval()
-    remover = ChannelRemover(result)
+    result = copy.deepcopy(model)
+    result.eval()
+    remover = ChannelRemover(result) if isinstance(result, Dmcep) else GraphChannelRemover(result)
     layer_ms = costs.layer_ms(result)
     goal_ms, number = share * sum(layer_ms.values()), 0
     while (now_ms := sum(layer_ms.values())) > 1.02 * goal_ms:
+        if not (groups := dict(remover.prunable())):
+            return
         scores, moments = importance(result, frames, replace(schedule, seed=schedule.seed + number))
         wanted_ms = now_ms - max(goal_ms, _SHARE_PER_CUT * now_ms)
-        groups = dict(remover.prunable())
         cuts = cheapest_channels(
             result, groups, scores, layer_ms, wanted_ms, costs.channel_multiple
         )
         if not cuts:
             return
+        units = dict(result.convs())
         for name, gone in _lost_inputs(groups, cuts).items():
-            refit_without_inputs(cast(Conv, result.get_submodule(name)), gone, moments[name])
+            refit_without_inputs(units[name], gone, moments[name])
         for name, channels in cuts.items():
             remover.remove(name, channels)
         layer_ms, number = costs.layer_ms(result), number + 1
@@ -102,7 +112,7 @@ def thinner_models(
 
 
 def importance(
-    model: Dmcep, frames: FrameSet, schedule: Schedule
+    model: Model, frames: FrameSet, schedule: Schedule
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """By layer: how much the loss moves if a channel is silenced, and the input's moments.
 
@@ -110,19 +120,24 @@ def importance(
     x x' over the input's cells, with a 1 appended to x, weighted by how much each cell matters.
     """
     probed = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    names: dict[nn.Module, str] = {unit: name for name, unit in probed.convs()}
+    names: dict[nn.Module, str] = {
+        unit: name for name, unit in probed.convs() if unit.conv.weight.requires_grad
+    }
     scores: dict[str, Tensor] = {}
     moments: dict[str, Tensor] = {}
     for unit in names:  # Gradients are needed for activations only, and biases are cheap.
         cast(Conv, unit).conv.weight.requires_grad_(False)
 
+    # A lifted model sees its crops side by side, in whole frames.
+    tiles = 1 if isinstance(model, Dmcep) else round(finish_cost(frames, schedule) ** 0.5)
+
     def watch(unit: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
         name = names[unit]
 
         def add(gradient: Tensor) -> None:
-            change = (gradient * output.detach()).sum((2, 3), dtype=torch.float32)
-            scores[name] = scores.get(name, 0) + change.square().sum(0)
-            moments[name] = moments.get(name, 0) + _moments(inputs[0].detach(), gradient)
+            change = _sums_by_crop((gradient * output.detach()).float(), tiles)
+            scores[name] = scores.get(name, 0) + change.square().sum((0, 2, 3))
+            moments[name] = moments.get(name, 0) + _moments(inputs[0].detach(), gradient, tiles)
 
         output.register_hook(add)
 
@@ -134,12 +149,15 @@ def importance(
     return scores, moments
 
 
-def _moments(inputs: Tensor, gradient: Tensor) -> Tensor:
-    every = max(gradient.shape[2] // 20, 1)
-    stride = round(inputs.shape[2] / gradient.shape[2]) * every
-    weight = gradient[..., ::every, ::every].float().norm(dim=1).flatten()
-    rows = inputs[..., ::stride, ::stride].permute(0, 2, 3, 1).flatten(0, 2).float()
-    rows = nn.functional.pad(rows, (0, 1), value=1)
+def _sums_by_crop(x: Tensor, tiles: int) -> Tensor:
+    return nn.functional.adaptive_avg_pool2d(x, tiles) * (x.shape[2] * x.shape[3] / tiles**2)
+
+
+def _moments(inputs: Tensor, gradient: Tensor, tiles: int) -> Tensor:
+    every = max(gradient.shape[2] // (20 * tiles), 1)
+    weight = gradient[..., ::every, ::every].float().norm(dim=1)
+    rows = cell_rows(nn.functional.interpolate(inputs, weight.shape[1:])).float()
+    rows, weight = nn.functional.pad(rows, (0, 1), value=1), weight.flatten()
     # Bare track counts a little too, or false alarms could rise on it unseen.
     return (rows * (weight + weight.mean() + 1e-20)[:, None]).T @ rows
 
@@ -167,7 +185,7 @@ def _lost_inputs(
 
 
 def cheapest_channels(
-    model: Dmcep,
+    model: Model,
     groups: Mapping[str, list[Member]],
     scores: Mapping[str, Tensor],
     layer_ms: Mapping[str, float],
@@ -178,7 +196,7 @@ def cheapest_channels(
     convs = {name: unit.conv for name, unit in model.convs()}
     blocks = []
     for name, members in groups.items():
-        width = convs[name].out_channels
+        width = 1 + max(members[0].origins)
         worth, channel_ms = torch.zeros(width), 0.0
         for member in members:
             conv = convs[member.name]

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from dmcep.compress.cache import key_of
+from dmcep.compress.ops.student import as_student
 from dmcep.compress.passes.base import Context, Pass, PassResult
 from dmcep.compress.passes.ptq import PTQ_COST
 from dmcep.core.log import progress
@@ -21,6 +22,7 @@ from dmcep.model.checkpoint import read_tensors, write_tensors
 from dmcep.model.counting import count_work
 from dmcep.model.fold import folded
 from dmcep.model.imported import Model
+from dmcep.model.lifted.network import LiftedModel
 from dmcep.model.network import Dmcep
 from dmcep.train.batches import finish_cost
 from dmcep.train.distributed import get_distributed
@@ -31,12 +33,13 @@ _PROBE_STEPS = 3
 _LEAST_STEPS = 150
 """Fine-tuning is not shortened below this. It could pass on `val` and still harm a class."""
 _NEAR_MISS_POINTS = 1.0
+_TEACHER_POINTS = 0.2
 _LEAST_HEADROOM = 0.9
 """With fewer points of the budget left after one round, a deeper cut has no chance."""
 
 
 @dataclass(frozen=True)
-class Distill(Pass[Dmcep]):
+class Distill(Pass[Model]):
     name, required = "recover", True
     schedule: Schedule
     relu: float
@@ -51,17 +54,17 @@ class Distill(Pass[Dmcep]):
         best = context.start
         headroom = context.measurer.budget.max_drop - best.metrics.drop
         spent = best.result.training_steps and headroom < _LEAST_HEADROOM and not self.beyond_budget
-        return isinstance(model, Dmcep) and not spent and self._has_time(context)
+        return model.trainable and not spent and self._has_time(context)
 
-    def resolved(self, model: Dmcep, context: Context) -> Self:
+    def resolved(self, model: Model, context: Context) -> Self:
         """Shortened to what the time budget has left, and on other batches than the last."""
         epochs = int(self.time_share * self._epochs_left(context))
         epochs = min(max(epochs, self._least_epochs), self.schedule.epochs)
         seed = self.schedule.seed + 1 + sum(step.name == self.name for step in context.history)
         return replace(self, schedule=replace(self.schedule, epochs=epochs, seed=seed))
 
-    def run(self, model: Dmcep, context: Context) -> PassResult:
-        student = with_relu(model, self.relu)
+    def run(self, model: Model, context: Context) -> PassResult:
+        student = with_relu(_student(model, self.schedule, context), self.relu)
         steps = self.schedule.epochs * self.schedule.steps_per_epoch
         layers = zip(student.convs(), model.convs(), strict=True)
         swapped = any(new.activation != old.activation for (_, new), (_, old) in layers)
@@ -73,7 +76,7 @@ class Distill(Pass[Dmcep]):
 
     def forecast_s(self, context: Context) -> float:
         """From the original, which pruning will have made faster by then."""
-        trainable = isinstance(context.current.model, Dmcep) and context.left_s > 0
+        trainable = context.current.model.trainable and context.left_s > 0
         return 0.7 * self.schedule.epochs * epoch_s(self.schedule, context) if trainable else 0
 
     @property
@@ -117,32 +120,46 @@ def epoch_s(schedule: Schedule, context: Context) -> float:
 
     def measure() -> float:
         probe = replace(schedule, steps_per_epoch=1, finish=0)
-        trainer = Trainer(cast(Dmcep, step.model), context.train, probe, _teacher(context))
+        student = _student(step.model, schedule, context)
+        trainer = Trainer(student, context.train, probe, _teacher(context))
         run = partial(trainer.run_epoch, quiet=True)
         step_s = min(timeit.repeat(run, number=1, repeat=_PROBE_STEPS))
         finishing = schedule.finish * (finish_cost(context.train, schedule) - 1)
-        return step_s * schedule.steps_per_epoch * (1 + finishing)
+        return step_s * schedule.steps_per_epoch * (1 + finishing * isinstance(student, Dmcep))
 
     step, shape = context.current, (schedule.batch, schedule.crop, schedule.steps_per_epoch)
     return context.cache.remember(f"epoch {key_of(step.key, shape, schedule.finish)}", measure)
 
 
-def _teacher(context: Context) -> Dmcep:
+def _student(model: Model, schedule: Schedule, context: Context) -> Model:
+    if isinstance(model, Dmcep):
+        return model
+    return as_student(model, cast(LiftedModel, _teacher(context)), context.train, schedule)
+
+
+def _teacher(context: Context) -> Model:
     """The last model that needed no training. It scores as the original does, in half the time."""
-    *_, step = itertools.takewhile(
+    untrained = itertools.takewhile(
         lambda each: not each.awaits_fine_tuning and not each.result.training_steps,
         context.start.lineage,
     )
-    return folded(cast(Dmcep, step.model))
+    # An imported model learns its scores from the teacher alone, and cannot make up for its faults.
+    *_, model = (
+        step.model
+        for step in untrained
+        if isinstance(step.model, Dmcep) or step.metrics.drop <= _TEACHER_POINTS
+    )
+    return folded(model)
 
 
-def with_relu(model: Dmcep, share: float = 1.0) -> Dmcep:
+def with_relu[M: Model](model: M, share: float = 1.0) -> M:
     """ReLU in place of SiLU, since it fuses into integer convolutions. It needs fine-tuning.
 
     SiLU's time goes with its values, so the largest layers change until `share` of all have ReLU.
     """
     result, work = copy.deepcopy(model), count_work(model)
-    active = {name: unit for name, unit in result.convs() if unit.activation != "none"}
+    trained = ((name, unit) for name, unit in result.convs() if unit.conv.weight.requires_grad)
+    active = {name: unit for name, unit in trained if unit.activation != "none"}
     left = {name: work[name].outputs for name, unit in active.items() if unit.activation == "silu"}
     allowed = (1 - share) * sum(work[name].outputs for name in active)
     for name in sorted(left, key=left.__getitem__, reverse=True):
@@ -152,9 +169,9 @@ def with_relu(model: Dmcep, share: float = 1.0) -> Dmcep:
     return result
 
 
-def fine_tuned(
-    model: Dmcep, teacher: Dmcep | None, frames: FrameSet, schedule: Schedule, state_file: Path
-) -> Dmcep:
+def fine_tuned[M: Model](
+    model: M, teacher: M | None, frames: FrameSet, schedule: Schedule, state_file: Path
+) -> M:
     """`model` after distillation. A run that was killed goes on from `state_file`."""
     dist, state = (get_distributed(), read_tensors(state_file)[0] if state_file.exists() else None)
     if dist.world_size > 1:
@@ -179,7 +196,7 @@ def follow_fine_tuning(frames: FrameSet, device: torch.device) -> None:
             pass
 
 
-def _epochs(trainer: Trainer, state: dict[str, Tensor] | None) -> Iterator[float]:
+def _epochs(trainer: Trainer[Any], state: dict[str, Tensor] | None) -> Iterator[float]:
     if state:
         trainer.restore(state)
     return (trainer.run_epoch(quiet=True) for _ in range(trainer.epoch, trainer.schedule.epochs))

@@ -10,7 +10,6 @@ from dmcep.compress.passes.distill import epoch_s, fine_tuned
 from dmcep.compress.passes.ptq import costs_too_much, more_accurate
 from dmcep.model.fold import folded
 from dmcep.model.imported import Model
-from dmcep.model.network import Dmcep
 from dmcep.train.recipe import Schedule
 from dmcep.vision.spec import Target
 
@@ -19,18 +18,18 @@ _ACTIVATION_BITS: dict[Target, int] = {"cpu": 9, "tensorrt": 8}
 
 
 @dataclass(frozen=True)
-class Qat(Pass[Dmcep]):
+class Qat(Pass[Model]):
     """Trains under fake quantization, with the model's own float self as the teacher."""
 
     name = "qat"
     schedule: Schedule
 
     def applies(self, model: Model, context: Context) -> bool:
-        wanted = isinstance(model, Dmcep) and costs_too_much(context.current, context)
+        wanted = model.trainable and costs_too_much(context.current, context)
         wanted = wanted and context.left_s > 0
         return wanted and self.schedule.epochs * epoch_s(self.schedule, context) < context.left_s
 
-    def run(self, model: Dmcep, context: Context) -> PassResult:
+    def run(self, model: Model, context: Context) -> PassResult:
         result, student = folded(model), fake_quantized(model, context.measurer.target)
         trained = fine_tuned(student, result, context.train, self.schedule, context.state_file)
         result.load_state_dict(trained.state_dict())
@@ -46,7 +45,7 @@ class FakeQuantizedConv(nn.Conv2d):
 
     def __init__(self, conv: nn.Conv2d, limit: float, bits: int) -> None:
         shape = conv.in_channels, conv.out_channels, conv.kernel_size, conv.stride, conv.padding
-        super().__init__(*shape, groups=conv.groups)  # type: ignore[arg-type]
+        super().__init__(*shape, conv.dilation, conv.groups)  # type: ignore[arg-type]
         self.weight, self.bias, self.limit, self.bits = conv.weight, conv.bias, limit, bits
 
     def forward(self, x: Tensor) -> Tensor:
@@ -60,7 +59,7 @@ class FakeQuantizedConv(nn.Conv2d):
         return self._conv_forward(x, weight, self.bias)
 
 
-def fake_quantized(model: Dmcep, target: Target) -> Dmcep:
+def fake_quantized[M: Model](model: M, target: Target) -> M:
     result, ranges = folded(model), model.int8[target]
     for name, unit in result.convs():
         if name not in ranges.float_layers:

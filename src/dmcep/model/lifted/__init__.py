@@ -1,0 +1,1 @@
+"""An imported ONNX graph as a PyTorch module."""

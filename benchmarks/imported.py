@@ -3,7 +3,8 @@
     python benchmarks/imported.py yolo26n.onnx yolo11s.onnx --data DATA --out DIR
 
 A graph that is no Ultralytics export needs a spec.yaml beside it. A checkpoint of our own is first
-exported as a stranger's network. Results are kept in DIR, so the command resumes.
+exported as a stranger's network. For a YOLO that was trained on two streams, DATA is what
+stacked_streams.py wrote. Results are kept in DIR, so the command resumes.
 """
 
 import logging

@@ -64,6 +64,23 @@ def test_a_frontier_of_one_does_no_further_work():
     assert search.rounds_left == 9
 
 
+@pytest.mark.parametrize(("pruned", "wanted"), [(1.4, 2), (2.5, 2.5)])
+def test_an_imported_model_is_never_slower_than_with_int8_alone(pruned, wanted):
+    class OutOfTime(Search):
+        """The search leaves no time to make INT8 hold the budget."""
+
+        def search(self, *_, **__):
+            self.finish = lambda start, _: start
+            return self.best
+
+    search = OutOfTime()
+    search.steps = [step(None, 1, 0)]
+    search.tuned = [best := step(search.steps[0], pruned, 0.8, 600)]
+    search.best = best
+    (result,) = finished_models(search, [[]], lambda share: share, 1, None, imported=True)
+    assert result.metrics.speedup == wanted
+
+
 @pytest.mark.parametrize(("min_fps", "drop"), [(100, 0.05), (250, 0.6), (400, 2.6)])
 def test_min_fps_takes_the_most_accurate_that_is_fast_enough(min_fps, drop):
     _, chosen = shipped(Search(), min_fps=min_fps)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 import yaml
 from onnx import TensorProto, helper, numpy_helper
 
+from dmcep import api
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.ops.branches import branch_from, object_weights, without_branch
 from dmcep.compress.ops.student import as_student
@@ -21,11 +23,13 @@ from dmcep.data.frames import FrameSet
 from dmcep.importing.lifting import frozen_note, lift
 from dmcep.model.architecture import TaskSpec
 from dmcep.runtime.backends.onnxruntime import open_session
+from dmcep.runtime.backends.tensorrt.build import BuildSettings, build_plan
 from dmcep.runtime.bundle import Bundle
 from dmcep.train.imitation import imitation_loss, output_loss, tiled
 from dmcep.train.recipe import Schedule
 from dmcep.vision.preprocess import to_feed
 from dmcep.vision.spec import InputSpec
+from dmcep.workflows.importing import import_detector
 
 SIDE, CELLS, WIDTH = 32, 8, 16
 SPEC = TaskSpec(("a", "b"), InputSpec(SIDE, SIDE, 1, None))
@@ -136,7 +140,7 @@ class Graph:
             "Split", self.op("Transpose", table, perm=[1, 0]), [4, classes], axis=1, outputs=2
         )
         best = self.op("TopK", self.op("ReduceMax", logits, [1], keepdims=0), [5], outputs=2)[1]
-        boxes, scores = self.op("Add", sides, [0.0, 0, 9, 9]), self.op("Sigmoid", logits)
+        boxes, scores = self.op("Add", sides, [9.0, 9, 24, 24]), self.op("Sigmoid", logits)
         for name, rows in ("boxes", boxes), ("scores", scores):
             self.op("Unsqueeze", self.op("Gather", rows, best), [0], name=name)
         port = helper.make_tensor_value_info
@@ -391,40 +395,54 @@ def test_distillation_wins_back_what_relu_cost(tiny_dataset, tmp_path):
     assert after < before / 2
 
 
-def test_compress_needs_no_training_labels_and_keeps_the_originals_ports(
-    cli, tiny_dataset, tmp_path, monkeypatch
-):
-    # Launches would take all of so small a network's estimated time.
-    monkeypatch.setitem(COST_MODELS, "tensorrt", replace(COST_MODELS["tensorrt"], launch_ms=0))
-    data = shutil.copytree(tiny_dataset.source.parent, tmp_path / "data")
+@pytest.fixture(scope="module")
+def compressed(tiny_dataset, tmp_path_factory):
+    """The original graph, and the folder that `compress` made of it with no training labels."""
+    home = tmp_path_factory.mktemp("lifted")
+    data = shutil.copytree(tiny_dataset.source.parent, home / "data")
     shutil.rmtree(data / "labels" / "train")
-    original = built(
-        [Graph.split, _constant_term, Graph.attention], classes=len(tiny_dataset.names)
-    )
+    blocks = Graph.split, _constant_term, _wide, Graph.attention
+    original = built(blocks, classes=len(tiny_dataset.names))
     helper.set_model_props(original, {"stride": "4"})
-    onnx.save(original, tmp_path / "x.onnx")
-    spec = {
-        "names": [*tiny_dataset.names],
-        "resize": "stretch",
-        "boxes": "xyxy",
-        "image": {"scale": 1},
-    }
-    steps = {"epochs": 1, "steps_per_epoch": 2, "batch": 2}
-    recipe = {"rounds": 1, "frontier": 1, "degraded_frames": 1, "recovery": steps, "qat": steps}
+    onnx.save(original, home / "x.onnx")
+    spec = {"names": [*tiny_dataset.names], "resize": "stretch", "boxes": "xyxy"}
+    (home / "spec.yaml").write_text(yaml.safe_dump(spec | {"image": {"scale": 1}}))
+    steps = {"epochs": 1, "steps_per_epoch": 1, "batch": 2}
+    recipe = {"rounds": 0, "free_channels": False, "frontier": 1, "degraded_frames": 1}
     # The weights are random, so any loss is allowed.
-    recipe |= {"budget": {"max_drop": 100}, "target": "tensorrt"}
-    for name, content in ("spec", spec), ("recipe", recipe):
-        (tmp_path / f"{name}.yaml").write_text(yaml.safe_dump(content))
-    imported, out = tmp_path / "imported", tmp_path / "out"
-    assert (
-        cli("import", tmp_path / "x.onnx", "--spec", tmp_path / "spec.yaml", "--out", imported)[0]
-        == 0
-    )
-    options = "--data", data, "--out", out, "--recipe", tmp_path / "recipe.yaml"
-    assert cli("compress", imported, *options)[0] == 0
-    kept = {x["step"] for x in json.loads((out / "ladder.json").read_bytes())["steps"] if x["kept"]}
-    assert kept >= {"branches", "recover", "int8"}
+    recipe |= {"recovery": steps, "qat": steps, "budget": {"max_drop": 100}, "recoverable": 0}
+    (home / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    import_detector(home / "x.onnx", home / "imported", home / "spec.yaml", None)
+    with pytest.MonkeyPatch.context() as patch:
+        # Launches would take all of so small a network's estimated time.
+        patch.setitem(COST_MODELS, "tensorrt", replace(COST_MODELS["tensorrt"], launch_ms=0))
+        options = {"recipe": home / "recipe.yaml", "target": "tensorrt"}
+        api.compress(home / "imported", data, home / "out", **options)
+    return original, home / "out"
 
+
+def _wide(graph, x):
+    """No branch, so only channel pruning makes it cheaper."""
+    return graph.conv(graph.conv(x, outputs=64, kernel=3, act="silu"), inputs=64)
+
+
+def test_it_is_quantized_alone_first_and_the_long_round_prunes_its_channels(compressed):
+    steps = json.loads((compressed[1] / "ladder.json").read_bytes())["steps"]
+    assert [(x["step"], x["kept"]) for x in steps[:2]] == [("fold", True), ("int8", False)]
+    kept = [x["step"] for x in steps if x["kept"]]
+    assert kept[:5] == ["fold", "branches", "channels", "recover", "int8"]
+
+
+def test_tensorrt_builds_the_result(compressed, monkeypatch):
+    pytest.importorskip("tensorrt_rtx", reason="TensorRT for RTX is not installed")
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    out = compressed[1]
+    for graph in Bundle(out / "bundle").graph("tensorrt"), (out / "model.onnx").read_bytes():
+        assert build_plan(graph, BuildSettings(capabilities=(86,)))[1:4] == b"trt"
+
+
+def test_the_plain_files_have_the_originals_ports_and_the_bundles_scores(compressed):
+    original, out = compressed
     bundle = Bundle(out / "bundle")
     feed = to_feed(bundle.selftest_frames()[:1])
     wanted = open_session(bundle.graph("tensorrt"), integer_kernels=False).run(["scores"], feed)[0]

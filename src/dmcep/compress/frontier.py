@@ -27,14 +27,17 @@ def finished_models(
     extra_round: Callable[[float], Stage],
     count: int,
     min_fps: float | None,
+    imported: bool = False,
 ) -> list[Step]:
     """The fastest model in budget comes first. The last of `stages` finishes each model.
 
     `extra_round` prunes to a share of a model's time, whatever that costs in accuracy.
     """
     *pruning, finishing = stages
+    # Pruning an unknown network may spend the time and the budget that its INT8 would have needed.
+    unpruned = [runner.finish(runner.steps[0], finishing)] if imported else []
     best = runner.search(pruning, finishing, others=min(count - 1, 2))
-    finished = [runner.finish(best, finishing)]
+    finished = [max([*unpruned, runner.finish(best, finishing)], key=lambda x: x.metrics.speedup)]
 
     def share_needed() -> float | None:
         """Of the fastest model's time, if that is too slow. The host's time does not shrink."""

@@ -32,6 +32,8 @@ class CompressRecipe:
     """The share of the remaining time that the first round takes out."""
     recoverable: float = 3.0
     """The points beyond the budget that its level and SMCFA cuts may cost before fine-tuning."""
+    round_time: float = 1.0
+    """The share of the time left that one fine-tuning of these rounds may take."""
     long_round: bool = True
     """Last, merge the streams, remove layers, and fine-tune for the time that is left."""
     long_cut: float = 0.0
@@ -67,7 +69,7 @@ class CompressRecipe:
     def __post_init__(self) -> None:
         check_range(self, 0, math.inf, "minutes", "rounds", "recoverable")
         check_range(self, 0, 0.95, "cut", "long_cut")
-        check_range(self, 0, 1, "relu", "layers", "smallest_input")
+        check_range(self, 0, 1, "relu", "round_time", "layers", "smallest_input")
         check_range(self, 1, math.inf, "calibration_frames", "degraded_frames", "frontier")
         if self.min_fps is not None:
             check_range(self, 0.001, 1e6, "min_fps")
@@ -79,4 +81,4 @@ def default_recipe(imported: bool) -> CompressRecipe:
     """An imported model learns more slowly, with no labels. Its crops are laid side by side."""
     recipe, augment = CompressRecipe(), replace(_AUGMENTATION, mosaic=0)
     recovery = replace(recipe.recovery, epochs=240, augment=augment)
-    return replace(recipe, recovery=recovery) if imported else recipe
+    return replace(recipe, recovery=recovery, round_time=0.6) if imported else recipe

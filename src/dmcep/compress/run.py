@@ -88,8 +88,9 @@ def compress(
 
     log.info("Compressing for %s", target)
     runner = PassRunner(measurer, cache, splits["train"], provenance, budget_s)
-    deeper = partial(extra_round, recipe)
-    finished = finished_models(runner, stages(recipe), deeper, recipe.frontier, recipe.min_fps)
+    deeper, imported = partial(extra_round, recipe), not isinstance(original, Dmcep)
+    wanted = recipe.frontier, recipe.min_fps
+    finished = finished_models(runner, stages(recipe), deeper, *wanted, imported)
     get_distributed().broadcast(None)  # No more fine-tuning.
 
     log.info("Measuring the result")

@@ -45,6 +45,7 @@ class PassRunner:
     ) -> None:
         self.measurer, self.cache, self.train, self.provenance = measurer, cache, train, provenance
         self.steps: list[Step] = []
+        self._finished: dict[Step, Step] = {}
         self._left_s = budget_s
         self._step("fold", cache.root, lambda _: PassResult(measurer.original, "the original"))
         self._measuring_s = budget_s - self._left_s
@@ -64,8 +65,10 @@ class PassRunner:
         return best
 
     def finish(self, start: Step, finishing: Stage) -> Step:
-        step = self.run_stage(finishing, start)
-        return start if step.fault(start) else step
+        if start not in self._finished:
+            step = self.run_stage(finishing, start)
+            self._finished[start] = start if step.fault(start) else step
+        return self._finished[start]
 
     @property
     def can_finish_another(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from dmcep.compress.passes.base import Pass
 from dmcep.compress.passes.branches import PruneBranches
-from dmcep.compress.passes.channels import FreeChannels, PruneChannels
+from dmcep.compress.passes.channels import FreeChannels, PruneChannels, PruneImportedChannels
 from dmcep.compress.passes.distill import Distill, DistillAgain, gentler, longer
 from dmcep.compress.passes.fusion_weights import ConstantFusion, PooledFusion
 from dmcep.compress.passes.layers import PruneLayers
@@ -59,9 +59,9 @@ def _pruning_round(recipe: CompressRecipe, depth: float) -> Stage:
         *[ConstantFusion(frames)] * bold,
         *_coarse_cuts(recipe, reach),
         PruneChannels(probe, (1 - recipe.cut) ** depth),
-        Distill(tuning, relu),
-        DistillAgain(gentler(tuning), relu),
-        DistillAgain(longer(tuning), relu),
+        Distill(tuning, relu, recipe.round_time),
+        DistillAgain(gentler(tuning), relu, recipe.round_time),
+        DistillAgain(longer(tuning), relu, recipe.round_time),
     ]
 
 
@@ -74,6 +74,7 @@ def _long_round(recipe: CompressRecipe) -> Stage:
         MergeStreams(),
         PruneChannels(probe, 1 - recipe.long_cut, _VECTOR_CHANNELS),
         PruneLayers(probe, recipe.layers),
+        PruneImportedChannels(probe, (1 - recipe.long_cut) * (1 - recipe.layers / 2)),
         Distill(tuning, recipe.relu, _TIME_SHARE, beyond_budget=True, least_steps=1000),
         DistillAgain(gentler(tuning), recipe.relu, _TIME_SHARE),
     ]

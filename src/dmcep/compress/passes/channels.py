@@ -70,6 +70,13 @@ class PruneChannels(_ChannelPass):
         return _thinned(model, with_fewer_channels(model, self.share, costs, frames, self.probe))
 
 
+class PruneImportedChannels(PruneChannels):
+    """Takes the place of the passes that only our own networks have."""
+
+    def applies(self, model: Model, context: Context) -> bool:
+        return not isinstance(model, Dmcep) and super().applies(model, context)
+
+
 def _thinned(before: Model, after: Model) -> PassResult | None:
     left = gflops(after) / gflops(before)
     return PassResult(after, f"{left:.0%} of the work left") if left < 1 else None

@@ -10,6 +10,7 @@ from dmcep.core.errors import StreamError
 from dmcep.runtime.pipeline import Pipeline
 from dmcep.service.evidence import STREAMS, WIDE, Evidence
 from dmcep.service.frames import MissedError, Outcome, Sighting, SourceFrame
+from dmcep.service.kept_frames import KeptFrames
 from dmcep.service.settings import RunSettings
 from dmcep.service.thumbnails import thumbnail
 from dmcep.tasks.base import Inspection, InspectionContext
@@ -25,6 +26,7 @@ class Inspector:
     evidence: Evidence
     settings: RunSettings
     normal: Normal | None = None
+    kept: KeptFrames | None = None
 
     def __call__(
         self, frame: SourceFrame, previous: SourceFrame | None, check_register: bool
@@ -53,6 +55,7 @@ class Inspector:
         pair, stamp = frame.load(), frame.stamp()
         result = self.detector.task.inspect(self.detector, pair, context)
         fault, key = result.fault or _CAPPED * result.found.capped, f"{frame.name} {stamp}"
+        self._keep(frame.name, pair[0], result)
 
         @cache  # Places that could not be located share one picture of the whole frame.
         def evidence(box: Box) -> str | None:
@@ -75,6 +78,17 @@ class Inspector:
             length_m=result.length_m,
             blind=result.blind,
         )
+
+    def _keep(self, name: str, image: np.ndarray, result: Inspection) -> None:
+        if not self.kept:
+            return
+        self.kept.show(image)
+        names = {self.detector.names[kind] for kind in result.found.classes}
+        # Snow would otherwise use up the room with frames that show nothing.
+        listed = names - {*self.settings.sound} or (result.unrecognised and not result.fault)
+        if listed and result.reduced:
+            copy = partial(result.reduced, self.settings.kept_frames_px)
+            self.kept.keep(name, result.signatures[0], copy)
 
     def _sightings(self, key: str, result: Inspection) -> Iterator[Sighting]:
         found, digits = result.found, max(len(str(max(result.size_px))), 4)

@@ -149,6 +149,10 @@ class RunSettings:
     """Classes that are counted, and not listed."""
     disk_floor_mb: int = 500
     """With less free space, no more evidence images are kept."""
+    kept_frames_mb: int = 2000
+    """The room for copies of the frames that have findings. 0 keeps none."""
+    kept_frames_px: int | None = None
+    """Their long side, if it is not to be the network's."""
     instrument: str | None = None
     """For B-scans in other colours than the model's: their profile."""
     cameras: tuple[CameraSettings, ...] = ()
@@ -158,7 +162,9 @@ class RunSettings:
     priority: PrioritySettings = PrioritySettings()
 
     def __post_init__(self) -> None:
-        check_range(self, 0, math.inf, "disk_floor_mb")
+        check_range(self, 0, math.inf, "disk_floor_mb", "kept_frames_mb")
+        if self.kept_frames_px is not None:
+            check_range(self, 64, 4096, "kept_frames_px")
         if len(self.cameras) > _MOST_CAMERAS:
             raise ValueError(f"`cameras` lists {len(self.cameras)}. A run takes {_MOST_CAMERAS}.")
         if len({camera.name.casefold() for camera in self.cameras}) < len(self.cameras):

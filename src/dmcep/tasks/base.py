@@ -68,6 +68,8 @@ class Inspection:
     """Its stretches that show nothing, in fractions of its width."""
     wide_view: Callable[[np.ndarray], bytes] | None = None
     """As `close_ups`, but one JPEG that also shows the neighbours."""
+    reduced: Callable[[int | None], Pair] | None = None
+    """A copy to train on, with the given long side or else at the network's size."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from dmcep.runtime.loading import device_of
 from dmcep.service.evidence import FOLDER, Evidence
 from dmcep.service.frames import Source
 from dmcep.service.inspection import Inspector
+from dmcep.service.kept_frames import KeptFrames
 from dmcep.service.layout import (
     CAMERAS,
     check_not_a_camera,
@@ -144,7 +145,13 @@ class _Service:
         """One session. Without `frames` it opens them, and a failure to is stored as an alarm."""
         out, settings, facts = feed.folder, feed.settings, self._facts(feed)
         evidence = Evidence(out, settings.disk_floor_mb)
-        with explained(out), closing((store := Store(out, evidence.give_up_some)).db):
+        room_mb = settings.kept_frames_mb / (len(settings.cameras) or 1)
+        kept = KeptFrames(out, room_mb, settings.disk_floor_mb)
+
+        def make_room() -> bool:
+            return kept.give_up_some() or evidence.give_up_some()
+
+        with explained(out), closing((store := Store(out, make_room)).db):
             try:
                 frames = frames or self.open(feed)
             except DmcepError as error:
@@ -157,7 +164,7 @@ class _Service:
             _check_same_line(store, facts, settings, out)
             _begin(store, facts, out)
             recorder = Recorder(Ledger(store, frames.live), evidence, settings, self.growing)
-            inspector = Inspector(detector, evidence, settings, self.bundle.manifest.normal)
+            inspector = Inspector(detector, evidence, settings, self.bundle.manifest.normal, kept)
             serve(frames, inspector, recorder, self.stop)
 
     def _facts(self, feed: _Feed) -> dict[str, Any]:

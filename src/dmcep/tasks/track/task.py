@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +21,7 @@ from dmcep.vision.depth import Depth
 from dmcep.vision.detections import Detections
 from dmcep.vision.instrument import Instrument
 from dmcep.vision.preprocess import Frame, Pair, checked, fitted
+from dmcep.vision.reduced import training_copy
 from dmcep.vision.sensor import SensorSurvey
 from dmcep.vision.spec import InputSpec
 from dmcep.vision.tiling import cropped, grid_for, merged
@@ -96,11 +98,12 @@ class TrackTask(Task):
             results = (strip.add(tile, *each) for tile, each in zip(grid, tiles, strict=True))
             found = merged(grid, results, detector.thresholds)
             fault, record, unrecognised = strip.fault, strip.record, strip.unrecognised
-            signed = strip.signatures
+            signed, reduced = strip.signatures, None
         else:
             frame, found = detector.detect_whole(*views.whole)
             fault, record, unrecognised = check_frame(frame, found, detector.names, context)
             found, signed = found.scaled(*size), signatures(frame)
+            reduced = partial(training_copy, self.spec, frame, pair[1], views.whole)
         # Where the streams disagree, an offset may be the cause.
         measurable = fault == DISAGREE or not (fault or found.capped)
         offset_px = views.offset_px() if context.check_registration and measurable else None
@@ -114,4 +117,5 @@ class TrackTask(Task):
             signed,
             offset_px,
             wide_view=views.wide_view,
+            reduced=reduced,
         )

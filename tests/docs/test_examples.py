@@ -26,8 +26,8 @@ STAND_INS = {
     "BUNDLE": "runs/demo/bundle",
     "CHECKPOINT": str(ROOT / "tests/formats/2/checkpoint.safetensors"),
 }
-# These need a GPU or the reader's own model, and `demos` has run the last. They are only parsed.
-ONLY_PARSED = r"torchrun|dmcep build|theirs|dmcep demo"
+# These need a GPU, or a model or runs of the reader's own, or `demos` has run them. Only parsed.
+ONLY_PARSED = r"torchrun|dmcep build|theirs|dmcep demo|dmcep review|dmcep reprocess"
 SHORTENED = {
     "synth": ["--count", "30"],
     "bench": ["--seconds", "0.01", "--batch", "1"],

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dmcep.cli import car, data, instrument, measuring, models, target, workstation
+from dmcep.cli import car, data, depot, instrument, measuring, models, target, workstation
 from dmcep.cli.output import show_log
 from dmcep.core.errors import DmcepError
 
@@ -36,6 +36,7 @@ for command in (
     car.run,
     car.status,
     car.report,
+    depot.review,
     car.switch,
     target.doctor,
 ):

@@ -66,7 +66,7 @@ endif
 	@$(call VENV,.venv,$(INTERPRETER))
 
 .venv/demo-installed: EXTRAS := workstation$(OPENVINO)
-.venv/test-installed: EXTRAS := workstation,review,dev$(OPENVINO)$(RTX)
+.venv/test-installed: EXTRAS := workstation,review,ray,dev$(OPENVINO)$(RTX)
 .venv/demo-installed .venv/test-installed: pyproject.toml .venv/pyvenv.cfg | $(filter $(OWN_UV),$(UV))
 	$(INSTALL) --python .venv --editable ".[$(EXTRAS)]" pip
 	$(BIN)/python -m compileall -q src

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dmcep.core.errors import require_extra
+from dmcep.cli.options import BackendName, BundlePath
+from dmcep.core.errors import DmcepError, require_extra
 
 
 def review(
@@ -31,3 +32,35 @@ def review(
     server = listen(run, port, corrections)
     print(f"Open http://{HOST}:{server.effective_port}/ in a browser. Ctrl-C stops.", flush=True)
     server.run()
+
+
+def reprocess(
+    bundle: BundlePath,
+    runs: Annotated[list[Path], Argument(help="The --out folders of `dmcep run`.")],
+    out: Annotated[Path, Option(help="The folder in which each trip gets a new run.")],
+    ray: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS", help="A Ray cluster: `auto`, HOST:PORT, or `local` to start one."
+        ),
+    ] = None,
+    backend: BackendName = None,
+    threads: Annotated[
+        int | None, Option(min=1, help="Cores for each trip. [default: all, or 1 with --ray]")
+    ] = None,
+    gpus: Annotated[float, Option(min=0, max=1, help="With --ray, a trip's share of a GPU.")] = 0,
+) -> None:
+    """Inspect recorded trips again with another bundle. Run the same command again to resume."""
+    from dmcep.workflows import reprocessing
+
+    failed, done = [], 0
+    for trip, result in reprocessing.reprocess(bundle, runs, out, ray, backend, threads, gpus):
+        if isinstance(result, DmcepError):
+            failed.append(f"{trip.run}: {result}")
+            print(f"{trip.run} was not reprocessed.", flush=True)
+        else:
+            done += 1
+            print(f"{trip.run} -> {trip.out}", *result, sep="\n  ", flush=True)
+    if failed:
+        count = f"{len(failed)} of {len(failed) + done} trips were not reprocessed."
+        raise DmcepError("\n".join([count, *failed]))

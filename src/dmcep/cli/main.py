@@ -37,6 +37,7 @@ for command in (
     car.status,
     car.report,
     depot.review,
+    depot.reprocess,
     car.switch,
     target.doctor,
 ):

@@ -107,11 +107,11 @@ class Ledger:
             # Any news of frame 0 looks like a wrap while the counter stands at 7, 15 or 31.
             late_partner = row["fate"] == "unpaired" and (image, depth) == (None, None)
             wraps = ahead.leg == row["leg"] and name.counter in (0, 1)
-            return wraps and (late_partner or _saved_again(row, frame))
+            return wraps and (late_partner or saved_again(row, frame))
         if image is not False:
             return True
         if row["fate"] in _SEEN:
-            return _saved_again(row, frame)
+            return saved_again(row, frame)
         unfinished = row["fate"] == "waiting" and row["session"] == self.store.session
         return bool(depth) or unfinished or row["fate"] == "unreadable"
 
@@ -176,7 +176,7 @@ class Ledger:
         return None
 
 
-def _saved_again(row: sqlite3.Row, frame: SourceFrame) -> bool:
+def saved_again(row: sqlite3.Row, frame: SourceFrame) -> bool:
     with suppress(MissedError, StreamError):
         return bool(row["thumbnail"]) and is_copy(row["thumbnail"], thumbnail(frame.image()))
     return False

@@ -17,9 +17,15 @@ _FILES_AHEAD = 12
 """Work for the time that a commit waits for the disk. A live frame would hold its pixels."""
 
 
-def serve(source: Source, inspect: Inspector, recorder: Recorder, stop: threading.Event) -> None:
+def serve(
+    source: Source,
+    inspect: Inspector,
+    recorder: Recorder,
+    stop: threading.Event,
+    cores: int | None = None,
+) -> None:
     """Inspect until the source ends or `stop` is set. Frames are recorded in order of arrival."""
-    workers, count, error, ended = min(core_count(), MOST_WORKERS), 0, None, False
+    workers, count, error, ended = min(cores or core_count(), MOST_WORKERS), 0, None, False
     ledger, ahead = recorder.ledger, 2 * workers + (0 if source.live else _FILES_AHEAD)
     last: tuple[Entry, SourceFrame] | None = None
     pending: deque[tuple[Entry, Future[Outcome]]] = deque()

@@ -6,7 +6,7 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,12 +32,13 @@ from dmcep.service.layout import (
 from dmcep.service.ledger import Ledger
 from dmcep.service.loop import serve
 from dmcep.service.position.logs.loading import load_position_log
+from dmcep.service.position.logs.stored import adopt_log
 from dmcep.service.position.track import inspecting_sessions
 from dmcep.service.recorder import Recorder
-from dmcep.service.settings import NO_ADVANCE, RunSettings
+from dmcep.service.settings import NO_ADVANCE, PositionSettings, RunSettings
 from dmcep.service.sources.folder import FolderSource
 from dmcep.service.sources.opening import is_live, open_source
-from dmcep.service.store import Store, explained
+from dmcep.service.store import Store, explained, reading
 from dmcep.service.summary import overruled_frames
 from dmcep.service.supervising import run_cameras
 from dmcep.service.systemd import extending_start
@@ -59,18 +60,24 @@ def run_service(
     backend: str | None = None,
     threads: int | None = None,
     stop: threading.Event | None = None,
+    recorded: Path | None = None,
 ) -> None:
-    """Without a `source`, the settings list `cameras`."""
+    """Without a `source`, the settings list `cameras`.
+
+    `recorded` is an earlier run of the same trip. Its copy of the position log is then used, and
+    no more than `threads` frames are worked on at once, since other trips share the machine.
+    """
     opened = Bundle(bundle.resolve())  # Through the link once, in case a model update moves it.
     feeds = _feeds(source, out, settings)
     growing = follow or any(is_live(feed.source) for feed in feeds)
-    _check_settings(settings, opened, growing)
+    _check_settings(settings, opened, growing or bool(recorded))
     _check_folder(out, settings)
     with extending_start():
         detector = Detector(
             opened.folder, backend, threads, instrument=settings.instrument, throughput=True
         )
-    service = _Service(opened, detector, follow, growing, stop or threading.Event())
+    stop, cores = stop or threading.Event(), threads if recorded else None
+    service = _Service(opened, detector, follow, growing, stop, recorded, cores)
     if not settings.cameras:
         frames = service.open(feeds[0])
         with _locked(out), one_opencv_thread():
@@ -133,6 +140,8 @@ class _Service:
     follow: bool
     growing: bool
     stop: threading.Event
+    recorded: Path | None
+    cores: int | None
 
     def open(self, feed: _Feed) -> Source:
         with_depth = self.detector.spec.depth is not None
@@ -162,10 +171,18 @@ class _Service:
             detector.spec = _with_sensor(detector.task, frames, self.follow, settings.source.sensor)
             log.info("Inspecting %s on %s", feed.source, detector.backend.label)
             _check_same_line(store, facts, settings, out)
+            recording = self._adopt_log(store, feed, self.recorded) if self.recorded else settings
             _begin(store, facts, out)
-            recorder = Recorder(Ledger(store, frames.live), evidence, settings, self.growing)
+            recorder = Recorder(Ledger(store, frames.live), evidence, recording, self.growing)
             inspector = Inspector(detector, evidence, settings, self.bundle.manifest.normal, kept)
-            serve(frames, inspector, recorder, self.stop)
+            serve(frames, inspector, recorder, self.stop, self.cores)
+
+    def _adopt_log(self, store: Store, feed: _Feed, recorded: Path) -> RunSettings:
+        """Gives the settings for a recorder that leaves the log's file alone."""
+        folder = recorded / CAMERAS / feed.folder.name if feed.settings.cameras else recorded
+        with reading(folder) as db:
+            adopt_log(store, db)
+        return replace(feed.settings, position=PositionSettings(), cameras=())
 
     def _facts(self, feed: _Feed) -> dict[str, Any]:
         backend, manifest, path = self.detector.backend, self.bundle.manifest, Path(feed.source)

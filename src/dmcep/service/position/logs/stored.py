@@ -90,6 +90,13 @@ class LogCopier:
         return bool(restarted) and (apart_m > 1).sum() >= (apart_m <= 1).sum()
 
 
+def adopt_log(store: Store, recorded: sqlite3.Connection) -> None:
+    """Take over another run's copy. The file may since have been rotated, or hold another trip."""
+    for table in "logs", "positions", "fixes":
+        if rows := [*map(tuple, recorded.execute(f"SELECT * FROM {table}"))]:
+            store.write(f"REPLACE INTO {table} VALUES (?{', ?' * (len(rows[0]) - 1)})", *rows)
+
+
 def copied_log(db: sqlite3.Connection) -> PositionLog:
     """The run's files of the log, joined."""
     kind, rows, set_aside, doubts = "", np.empty((0, 2)), Counter[str](), []

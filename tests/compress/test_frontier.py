@@ -1,12 +1,20 @@
-"""Which models are finished and which is shipped, on a search that does no work."""
+"""Which models are finished and which is shipped."""
 
+import json
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from dmcep import Detector
+from dmcep.compress import frontier as frontier_module
+from dmcep.compress import run
+from dmcep.compress import stages as stages_module
 from dmcep.compress.frontier import finished_models, frontier
+from dmcep.compress.measure import Measurer
 from dmcep.compress.passes.base import PassResult, Step
+from dmcep.compress.stages import stages
+from dmcep.runtime.backends import usable_backends
 
 
 def step(parent, speedup, drop, training_steps=0):
@@ -91,3 +99,41 @@ def test_min_fps_takes_the_most_accurate_that_is_fast_enough(min_fps, drop):
 def test_a_rate_out_of_reach_gives_the_fastest():
     drops, chosen = shipped(Search(rounds_left=1), min_fps=5000)
     assert chosen.step.metrics.drop == drops[-1] == 2.6
+
+
+def test_the_long_round_and_an_extra_one_leave_bundles_and_too_slow_a_result_fails(
+    cli, tiny_file, tiny_dataset, tmp_path, monkeypatch
+):
+    def estimated(measurer, runs):
+        return [measurer.costs.total_ms(model, each.graph.precision) for model, each in runs]
+
+    monkeypatch.setattr(Measurer, "latencies_ms", estimated)
+    monkeypatch.setattr(Measurer, "pixels_to_boxes_ms", estimated)
+    monkeypatch.setattr(run, "stages", lambda recipe: stages(recipe)[-2:])
+    monkeypatch.setattr(frontier_module, "_MOST_EXTRA_ROUNDS", 1)
+    (recipe := tmp_path / "recipe.yaml").write_text(
+        "{target: cpu, calibration_frames: 2, degraded_frames: 1, budget: {max_drop: 99, int8: 9},"
+        " recovery: {epochs: 1, steps_per_epoch: 1, batch: 2, crop: 0}}"
+    )
+    monkeypatch.setattr(stages_module, "_LONG_EPOCHS", 1)
+    options = "--data", tiny_dataset.source, "--out", tmp_path / "out", "--recipe", recipe
+    status, printed, _ = cli("compress", tiny_file, *options, "--min-fps", 1e6)
+    assert (status, "TOO SLOW" in printed) == (1, True)
+
+    ladder = json.loads((tmp_path / "out/ladder.json").read_text())
+    assert {"streams", "layers", "recover"} <= {x["step"] for x in ladder["steps"] if x["kept"]}
+    *_, fastest = rows = ladder["frontier"]
+    assert fastest["chosen"]
+    assert sorted(tmp_path.glob("out/frontier/*")) == [tmp_path / "out" / x["bundle"] for x in rows]
+    for folder in "bundle", fastest["bundle"]:
+        detector = Detector(tmp_path / "out" / folder)
+        assert [detector.spec.width, detector.spec.height] == fastest["input"]
+    assert "Finished bundles" in (tmp_path / "out/report.html").read_text()
+
+
+def test_min_fps_for_tensorrt_needs_the_targets_times(cli, tiny_file, tiny_dataset, tmp_path):
+    if usable_backends("tensorrt"):
+        pytest.skip("TensorRT runs here")
+    options = "--data", tiny_dataset.source, "--out", tmp_path, "--target", "tensorrt"
+    status, _, error = cli("compress", tiny_file, *options, "--min-fps", 100)
+    assert (status, "--costs" in error) == (2, True)

@@ -163,6 +163,14 @@ def test_priority_follows_the_review():
     assert [x.priority for x in prioritized(findings, RULES, [coverage()])] == [1, None, 4]
 
 
+@pytest.mark.parametrize("name", ["a", None])
+def test_a_fastener_relabelled_as_sound_has_no_priority_and_ends_a_cluster(name):
+    middle = finding(name, PITCH_M, verdict=Verdict("relabelled", "fastener"))
+    findings = [finding("a", 0), middle, finding("a", 2 * PITCH_M)]
+    ranked = prioritized(findings, RULES, [coverage()], ["fastener"])
+    assert [(x.priority, x.in_a_row) for x in ranked] == [(4, 1), (None, None), (4, 1)]
+
+
 def test_a_rule_for_a_class_that_the_model_lacks_raises_an_alarm():
     (alarm,) = misnamed(PrioritySettings({"nut_mis": 1}), frozenset({"nut_miss"}))
     assert "Did you mean `nut_miss`?" in alarm.message

@@ -13,14 +13,21 @@ _SAME_SLEEPER, _NEXT_SLEEPER = 0.5, 1.5
 
 
 def prioritized(
-    findings: Sequence[Finding], rules: PrioritySettings, coverage: Sequence[Coverage]
+    findings: Sequence[Finding],
+    rules: PrioritySettings,
+    coverage: Sequence[Coverage],
+    sound: Sequence[str] = (),
 ) -> list[Finding]:
     """`findings` are those of one run, with its unrecognised fasteners."""
+
+    def is_cleared(each: Finding) -> bool:
+        return each.rejected or each.reviewed_name in sound
+
     pitches_m = {x.rail: x.pitch_m or rules.pitch_m for x in coverage if x.has_fasteners}
     by_rail = defaultdict(list)
     for each in findings:
         seated = each.rail in pitches_m and each.reviewed_name not in rules.not_fasteners
-        if seated and each.chainage_m is not None and not each.rejected:
+        if seated and each.chainage_m is not None and not is_cleared(each):
             by_rail[each.rail].append(each)
     in_a_row = {
         each.id: count
@@ -33,7 +40,8 @@ def prioritized(
         count = in_a_row.get(each.id, 0)
         own = rules.classes.get(each.reviewed_name, rules.default)
         priority = min([own, *(x.priority for x in rules.clusters if count >= x.in_a_row)])
-        return replace(each, priority=None if each.rejected else priority, in_a_row=count or None)
+        urgency = None if is_cleared(each) else priority
+        return replace(each, priority=urgency, in_a_row=count or None)
 
     return [ranked(each) for each in findings]
 

@@ -65,7 +65,7 @@ class Finding:
     right_of_track_m: float = 0.0
     verdict: Verdict | None = None
     priority: int | None = None
-    """None once it is rejected."""
+    """None once it is rejected, or relabelled as sound."""
     in_a_row: int | None = None
     """The sleepers in its cluster. None if it is no fastener's fault, or has no chainage."""
     change: Literal["new", "persisting", "gone", "not_seen_again"] | None = None

@@ -66,7 +66,7 @@ def summarize(
         summary = combined(parts, {str(part.coverage[0].camera): part for part in parts})
     names = frozenset().union(*(each.names for each in summary.coverage))
     summary = replace(summary, alarms=[*summary.alarms, *misnamed(settings.priority, names)])
-    return _ranked(run, summary, settings.priority) if with_findings else summary
+    return _ranked(run, summary, settings) if with_findings else summary
 
 
 def _mounts(
@@ -81,7 +81,7 @@ def _mounts(
     return {camera.name: camera for camera in settings.cameras}
 
 
-def _ranked(run: Path, summary: Summary, rules: PrioritySettings) -> Summary:
+def _ranked(run: Path, summary: Summary, settings: RunSettings) -> Summary:
     """With each finding's verdict and priority."""
     verdicts, found, unrecognised = read_verdicts(run), summary.findings or [], summary.unrecognised
     if summary.cameras:
@@ -91,12 +91,13 @@ def _ranked(run: Path, summary: Summary, rules: PrioritySettings) -> Summary:
         verdict = verdict_of(verdicts, each.ids)
         return replace(each, verdict=verdict) if verdict else each
 
-    listed = prioritized([reviewed(x) for x in (*found, *unrecognised)], rules, summary.coverage)
+    listed = [reviewed(each) for each in (*found, *unrecognised)]
+    listed = prioritized(listed, settings.priority, summary.coverage, settings.sound)
     return replace(
         summary,
         findings=listed[: len(found)],
         unrecognised=listed[len(found) :],
-        example_priorities=rules == PrioritySettings(),
+        example_priorities=settings.priority == PrioritySettings(),
     )
 
 

@@ -5,7 +5,7 @@ const element = (tag, properties, ...children) => {
   made.append(...children.filter(Boolean));
   return made;
 };
-const settled = each => each.verdict === "rejected" || each.change === "gone";
+const settled = each => each.priority === null || each.change === "gone";
 const urgency = each => settled(each) ? 100 : each.priority;
 const colour = priority =>
   priority === 100 ? "#868e96" : ["#a4133c", "#d9590d", "#8a7400"][priority - 1] ?? "#1f6feb";

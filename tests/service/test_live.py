@@ -16,6 +16,7 @@ import pytest
 from dmcep import DmcepError, Shot
 from dmcep.service import recorder
 from dmcep.service.frames import MissedError
+from dmcep.service.layout import stored_inputs
 from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.sources.camera import CameraSource
 from dmcep.service.sources.latency import aligned
@@ -179,7 +180,7 @@ def test_a_long_start_is_announced_to_systemd(tmp_path, monkeypatch):
             assert {systemd.recv(99) for _ in range(2)} == {b"EXTEND_TIMEOUT_USEC=120000000"}
 
 
-def test_videos_keep_16_bit_depth(inspect, source, tmp_path):
+def test_videos_keep_16_bit_depth(inspect, source, tmp_path, monkeypatch):
     for folder, bits in ("images", cv2.CV_8U), ("depth", cv2.CV_16U):
         options = [cv2.VIDEOWRITER_PROP_DEPTH, bits, cv2.VIDEOWRITER_PROP_IS_COLOR, 0]
         codec = cv2.VideoWriter.fourcc(*"FFV1")
@@ -189,10 +190,12 @@ def test_videos_keep_16_bit_depth(inspect, source, tmp_path):
         for path in sorted((source / folder).iterdir()):
             video.write(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))
         video.release()
-    settings = RunSettings(SourceSettings(depth_video=str(source / "depth.mkv")))
+    monkeypatch.chdir(source)
+    settings = RunSettings(SourceSettings(depth_video="depth.mkv"))
     filmed, filed = inspect(source / "images.mkv", settings), inspect(source, out="files")
     assert filmed["frames"] == filed["frames"] == inspect(source / "images.mkv", settings)["frames"]
     assert [x["box"] for x in filmed["findings"]] == [x["box"] for x in filed["findings"]]
+    assert stored_inputs(tmp_path / "run")[1].source.depth_video == str(source / "depth.mkv")
 
 
 def test_nothing_grows_as_frames_go_by(inspect, line, tmp_path, monkeypatch):

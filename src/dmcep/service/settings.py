@@ -208,7 +208,7 @@ def load_run_settings(path: Path | None) -> RunSettings:
     if not path:
         return settings
     if settings.instrument and settings.instrument != PACKAGED:
-        settings = replace(settings, instrument=str(path.parent / settings.instrument))
+        settings = replace(settings, instrument=_beside(path, settings.instrument))
     cameras = tuple(
         replace(
             camera,

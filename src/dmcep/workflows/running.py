@@ -120,6 +120,10 @@ def _feeds(source: str | None, out: Path, settings: RunSettings) -> list[_Feed]:
     if bool(source) == bool(settings.cameras):
         raise DmcepError("Give either --source, or a --config file that lists `cameras`.")
     if source:
+        if (video := settings.source.depth_video) and not is_live(source):
+            # `reprocess` reads the stored settings in another working directory.
+            absolute = replace(settings.source, depth_video=str(Path(video).resolve()))
+            settings = replace(settings, source=absolute)
         return [_Feed(source, out, settings)]
     feeds = [
         _Feed(x.source, out / CAMERAS / x.name, settings.for_camera(x)) for x in settings.cameras

@@ -32,8 +32,8 @@ from dmcep.vision.preprocess import Pair
 _OPEN = "they also show a finding that has no verdict"
 _UNKNOWN = "they show an unrecognised fastener that has not been given a class"
 _NOT_KEPT = (
-    "the run has no copy of them. It keeps none past `kept_frames_mb`, and none of B-scans or "
-    "tiled pictures"
+    "the run has no copy of them. It keeps none past `kept_frames_mb`, none of B-scans or tiled "
+    "pictures, and kept none before dmcep 0.4.0"
 )
 _WHOLE_FRAME = 0.0, 0.0, 1.0, 1.0
 """The box of a place that could not be located."""

@@ -83,7 +83,7 @@ def create_app(run: Path, corrections: Corrections | None = None) -> Flask:
             "running": latest.running,
             "fps": rate and rate["fps"],
             "age_s": time.time() - latest.time_s,
-            "lines": summary_lines(latest.summary)[:2],
+            "lines": summary_lines(latest.summary)[: 2 + len(latest.summary.cameras)],
             "alarms": alarm_lines(latest.summary),
             "cameras": [name or "" for name in camera_folders(run)],
             "version": latest.version,

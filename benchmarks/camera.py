@@ -157,7 +157,7 @@ def standalone(
             for label, detector in ("`tensorrt-simulated`", written), ("same runtime", plain):
                 expected = detector(*pair)
                 totals[f"The bundle, {label}"] += counted(found, (expected.boxes, expected.classes))
-            if cpp and number < count // 10:
+            if cpp and number < max(len(listed) // 10, 2):
                 files = [Path(name, "image.raw"), Path(name, "depth.raw")]
                 image.tofile(files[0]), depth.tofile(files[1])
                 printed = subprocess.check_output([cpp, out / STANDALONE, *files]).split()

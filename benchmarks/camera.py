@@ -31,7 +31,6 @@ from dmcep import Detector
 from dmcep.cli.output import print_table
 from dmcep.core.machine import cpu_description, keep_freed_memory
 from dmcep.core.table import Table
-from dmcep.runtime.bundle import Bundle
 from dmcep.service.settings import RunSettings, SourceSettings
 from dmcep.service.sources.folder import FolderSource
 from dmcep.service.store import reading
@@ -137,12 +136,7 @@ def standalone(
     height, width = listed[0].image().shape[:2]
     options, rng = onnxruntime.SessionOptions(), np.random.default_rng(0)
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    written = Detector(bundle, "tensorrt-simulated", 1)
-    plain = Detector(bundle, "tensorrt-simulated", 1, variant="int8-fp32")
-    plain.thresholds = written.thresholds
-    plain.backend._session = onnxruntime.InferenceSession(
-        Bundle(bundle).graph(plain.backend.graph_key), options
-    )
+    detector = Detector(bundle, "tensorrt-simulated", 1)
     totals = defaultdict(lambda: np.zeros(3, int))
     with tempfile.TemporaryDirectory() as name:
         export_standalone(bundle, f"{width}x{height}", out := Path(name, "out"))
@@ -154,9 +148,8 @@ def standalone(
             feed = {"image": image[None, ..., None], "depth": depth[None, ..., None].view("u1")}
             boxes, _, classes = (each[0] for each in session.run(None, feed))
             found = boxes[classes >= 0], classes[classes >= 0]
-            for label, detector in ("`tensorrt-simulated`", written), ("same runtime", plain):
-                expected = detector(*pair)
-                totals[f"The bundle, {label}"] += counted(found, (expected.boxes, expected.classes))
+            expected = detector(*pair)
+            totals["The TensorRT graph"] += counted(found, (expected.boxes, expected.classes))
             if cpp and number < max(len(listed) // 10, 2):
                 files = [Path(name, "image.raw"), Path(name, "depth.raw")]
                 image.tofile(files[0]), depth.tofile(files[1])

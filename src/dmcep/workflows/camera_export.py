@@ -50,12 +50,13 @@ def export_standalone(
                 f"{model} has no {precision} graph, only {', '.join(manifest.variants)}. Leave "
                 "--precision out, or export from the checkpoint."
             )
-        preferred = next(iter(keys))
-        # ONNX Runtime 1.24 rounds FP16 wrongly in QuantizeLinear, and then silently finds nothing.
-        variant = "int8-fp32" if "int8-fp32" in keys else preferred
-        network, entry = bundle.graph(keys[variant]), manifest.graphs[keys[preferred]]
-    if variant == "int8-fp16":  # Bundles of formats 1 and 2 have no other.
-        variant, network = "int8-fp32", in_fp32(onnx.load_from_string(network)).SerializeToString()
+        variant, key = next(iter(keys.items()))
+        network, entry, widened = bundle.graph(key), manifest.graphs[key], ""
+    # ONNX Runtime 1.24 rounds FP16 wrongly in QuantizeLinear, and then silently finds nothing. The
+    # variant int8-fp32 has other scales, so its scores lie further from this one's.
+    if variant == "int8-fp16":
+        network = in_fp32(onnx.load_from_string(network)).SerializeToString()
+        widened = ", with FP32 in place of FP16"
     graph = standalone_graph(network, manifest.input, camera, manifest.names, entry.thresholds)
     with staged_folder(out) as stage:
         write_atomic(stage / STANDALONE, graph)
@@ -65,7 +66,7 @@ def export_standalone(
     )
     return (
         f"Wrote {out / STANDALONE}, for {_described(manifest.input, camera)}\n"
-        f"  It holds the variant {variant}. Its thresholds are {chosen}."
+        f"  It holds the variant {variant}{widened}. Its thresholds are {chosen}."
     )
 
 

@@ -144,8 +144,8 @@ class _Service:
     follow: bool
     growing: bool
     stop: threading.Event
-    recorded: Path | None
-    cores: int | None
+    recorded: Path | None = None
+    cores: int | None = None
 
     def open(self, feed: _Feed) -> Source:
         with_depth = self.detector.spec.depth is not None

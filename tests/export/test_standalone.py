@@ -96,7 +96,6 @@ def test_the_cpp_example_prints_the_same_boxes(standalone, rows, pair, tmp_path)
 
 @pytest.mark.parametrize("stored", ["2", "3"])
 def test_int8_never_has_fp16_scales(tmp_path, stored):
-    """Not even from a bundle of format 2, which has no other variant."""
     export_standalone(FORMATS / stored / "bundle", "400x400", tmp_path / "out")
     onnx.checker.check_model(model := onnx.load(tmp_path / "out/model.onnx"), full_check=True)
     types = {each.data_type for each in model.graph.initializer}

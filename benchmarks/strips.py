@@ -22,10 +22,10 @@ from dmcep.data.synth import track
 from dmcep.vision.boxes import pairwise_iou
 from dmcep.vision.preprocess import Pair
 
-FRAMES, SIDE, ROUNDS = 8, 640, 3
+FRAMES, SIDE = 8, 640
 
 
-def main(bundle: Path, strips: int = 10, seed: int = 19) -> None:
+def main(bundle: Path, strips: int = 10, rounds: int = 3, seed: int = 19) -> None:
     detector, counts = Detector(bundle, threads=1), np.zeros(4, int)
     for number in range(strips):
         rng = np.random.default_rng([seed, number])
@@ -40,12 +40,12 @@ def main(bundle: Path, strips: int = 10, seed: int = 19) -> None:
     print_table(Table(f"{strips} strips of {FRAMES} frames", header, [[*map(str, counts)]]))
 
     pairs = {n * FRAMES: tuple(np.tile(stream, (n, 1)) for stream in strip) for n in (1, 10)}
-    rounds = [{n: seconds(detector, pair) for n, pair in pairs.items()} for _ in range(ROUNDS)]
+    times = [{n: seconds(detector, pair) for n, pair in pairs.items()} for _ in range(rounds)]
     rows = [
         (
             str(n),
-            f"{1000 * median(x[n] for x in rounds):.0f}",
-            f"{median(x[n] / x[FRAMES] for x in rounds):.1f}",
+            f"{1000 * median(x[n] for x in times):.0f}",
+            f"{median(x[n] / x[FRAMES] for x in times):.1f}",
             f"{peak_mb(detector, pair):.1f}",
         )
         for n, pair in pairs.items()

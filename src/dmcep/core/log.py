@@ -5,13 +5,9 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress
-
 T = TypeVar("T")
 
 log = logging.getLogger("dmcep")
-console = Console(stderr=True)
 _LINE_EVERY_S = 30
 
 
@@ -20,7 +16,11 @@ def progress(items: Iterable[T], label: str, total: int, later: float = 0) -> It
 
     The time left includes `later`: the work that follows, counted in items.
     """
-    start = shown = time.monotonic()
+    from rich.console import Console  # Here, so that a command without a bar starts sooner.
+    from rich.progress import BarColumn, Progress
+
+    console, start = Console(stderr=True), time.monotonic()
+    shown = start
 
     def status(done: int) -> str:
         left_s = (time.monotonic() - start) / done * (total + later - done)

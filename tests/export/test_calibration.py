@@ -8,15 +8,21 @@ import torch
 from dmcep import Detector
 from dmcep.export import calibration
 from dmcep.export.calibration import calibrate, least_error_limit
+from dmcep.export.trace import trace
 from dmcep.vision.preprocess import to_feed
 
 
-def test_the_same_frames_give_the_same_scales_in_any_order(traced, ranges, train_frames):
-    again = calibrate(traced, train_frames.balanced(4)[::-1])
-    assert again == ranges
+@pytest.fixture(scope="module")
+def traced(thin):
+    return trace(thin)
 
 
-def test_memory_is_flat_in_the_number_of_frames(traced, ranges, train_frames):
+def test_the_same_frames_give_the_same_scales_in_any_order(traced, train_frames):
+    frames = train_frames.balanced(4)
+    assert calibrate(traced, frames[::-1]) == calibrate(traced, frames)
+
+
+def test_memory_is_flat_in_the_number_of_frames(traced, train_frames):
     peaks = []
     for count in 2, 12:
         tracemalloc.start()

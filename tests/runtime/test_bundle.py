@@ -18,8 +18,8 @@ WORKSTATION_ONLY = ["torch", "onnx", "onnxsim", "modelopt", "safetensors", "torc
 
 
 @pytest.fixture
-def bundle(int8_bundle, tmp_path):
-    return shutil.copytree(int8_bundle, tmp_path / "bundle")
+def bundle(lean_bundle, tmp_path):
+    return shutil.copytree(lean_bundle, tmp_path / "bundle")
 
 
 def edit_manifest(bundle, change):
@@ -35,13 +35,13 @@ def run_without(modules, *arguments):
     )
 
 
-def test_the_base_install_runs_a_bundle_and_names_the_extra_for_more(int8_bundle, dataset):
+def test_the_base_install_runs_a_bundle_and_names_the_extra_for_more(lean_bundle, dataset):
     absent = [*WORKSTATION_ONLY, "openvino", "tensorrt", "tensorrt_rtx", "cuda"]
-    detect = run_without(absent, "detect", int8_bundle, dataset.source.parent / "images/test")
+    detect = run_without(absent, "detect", lean_bundle, dataset.source.parent / "images/test")
     assert (detect.returncode, detect.stderr) == (0, "")
     assert "Backend: onnxruntime" in detect.stdout
     assert "fastener" in detect.stdout
-    assert run_without(absent, "eval", int8_bundle, "--data", dataset.source).returncode == 0
+    assert run_without(absent, "eval", lean_bundle, "--data", dataset.source).returncode == 0
     checkpoint = run_without(absent, "detect", CHECKPOINT, dataset.source.parent / "images/test")
     assert checkpoint.returncode == 2
     assert 'pip install ".[workstation]"' in checkpoint.stderr

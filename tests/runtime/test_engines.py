@@ -14,7 +14,6 @@ from dmcep.runtime.bundle import Bundle
 from dmcep.runtime.cache import cache_root
 from dmcep.runtime.profiling import profile_bundle
 from dmcep.workflows.building import build_engine
-from dmcep.workflows.demo import CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
 
 
@@ -110,10 +109,10 @@ def test_a_jetson_never_drops_to_its_cpu_unasked(stand_in, lean_bundle, request)
         Detector(lean_bundle)
 
 
-def test_batches_keep_order_and_memory_is_allocated_once(stand_in, dataset, fp32_bundle, tmp_path):
-    export_bundle(CHECKPOINT, tmp_path / "b", "fp16", None, batch=3)
+def test_batches_keep_order_and_memory_is_allocated_once(stand_in, dataset, thin_file, tmp_path):
+    export_bundle(thin_file, tmp_path / "b", "fp16", None, batch=3)
     pairs = [sample.read(with_depth=True) for sample in dataset.samples("val")[:7]]
-    detector, single = Detector(tmp_path / "b"), Detector(fp32_bundle, "onnxruntime")
+    detector, single = Detector(tmp_path / "b"), Detector(tmp_path / "b", "onnxruntime")
     stand_in.cuda.calls.clear()
     for found, pair in zip(detector.stream(pairs), pairs, strict=True):
         np.testing.assert_allclose(np.sort(found.boxes, 0), np.sort(single(*pair).boxes, 0), atol=1)

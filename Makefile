@@ -9,7 +9,8 @@ BASE_PYTHON ?= 3.10
 BIN := .venv/bin
 OWN_UV := .tools/uv/bin/uv
 UV := $(or $(shell command -v uv),$(OWN_UV))
-INSTALL := "$(UV)" pip install --quiet --compile-bytecode
+INSTALL := "$(UV)" pip install --quiet
+export UV_COMPILE_BYTECODE ?= 1
 comma := ,
 OPENVINO := $(if $(filter x86_64,$(shell uname -m)),$(comma)openvino)
 RTX := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(comma)tensorrt-rtx)
@@ -25,8 +26,9 @@ VENV = "$(UV)" venv --quiet --clear --no-project --python "$(2)" $(1) || { \
 demo: .venv/demo-installed
 	$(BIN)/dmcep demo --out runs/demo
 
+# By default xdist starts with the files that have most tests, which leaves slow ones for last.
 test: .venv/test-installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .

@@ -21,7 +21,7 @@ from dmcep.data.synth.write import write_track_set
 from dmcep.export import exported
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.perf import timing
-from dmcep.runtime.backends import onnxruntime, openvino
+from dmcep.runtime.backends import BACKENDS, onnxruntime, openvino
 from dmcep.train.recipe import Schedule
 from dmcep.workflows.demo import CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
@@ -163,6 +163,12 @@ def thin(thin_file):
 def lean_bundle(thin_file, dataset, built_once):
     """Quick to run, and still accurate."""
     return built_once("lean", lambda out: export_bundle(thin_file, out, "int8", dataset))
+
+
+@pytest.fixture
+def without_openvino(monkeypatch):
+    """For tests of many INT8 graphs, each of which it would take a second to compile."""
+    monkeypatch.delitem(BACKENDS, "openvino")
 
 
 @pytest.fixture

@@ -9,9 +9,11 @@ import pytest
 from dmcep import Detector
 from dmcep.compress.costs import COST_MODELS
 from dmcep.compress.passes.channels import with_fewer_channels
+from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth import bscan, reflectors
 from dmcep.data.synth.line import write_strip
+from dmcep.data.synth.write import write_bscan_set
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.counting import gflops
 from dmcep.runtime.pipeline import Pipeline
@@ -160,7 +162,9 @@ def test_a_pruned_c2f_network_reloads_and_still_detects(scans, tmp_path):
     assert evaluate_split(Detector(tmp_path / "thin.safetensors"), scans, "val").overall.map50 > 0.9
 
 
-def test_transfer_compress_gate_and_bench_in_a_row(cli, scans, tmp_path):
+def test_transfer_compress_gate_and_bench_in_a_row(cli, tmp_path):
+    write_bscan_set(tmp_path / "data", {"train": 16, "val": 12, "test": 12}, seed=404)
+    scans = open_dataset(tmp_path / "data")
     (recipe := tmp_path / "r.yaml").write_text(
         "schedule: {steps_per_epoch: 2, batch: 2, learning_rate: 1e-5}"
     )
@@ -182,7 +186,8 @@ def test_transfer_compress_gate_and_bench_in_a_row(cli, scans, tmp_path):
         == 0
     )
     recipe.write_text(
-        "{rounds: 0, free_channels: false, calibration_frames: 16, degraded_frames: 8, target: cpu}"
+        "{rounds: 0, free_channels: false, calibration_frames: 16, degraded_frames: 4, target: cpu,"
+        " qat: {epochs: 1, steps_per_epoch: 2, batch: 2}}"
     )
     assert (
         cli(

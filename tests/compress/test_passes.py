@@ -55,7 +55,8 @@ def test_a_refit_beats_a_plain_cut(pruner, val_frames):
     assert after.map50_95 > before.map50_95 + 0.05
 
 
-def test_branches_are_ranked_by_time_and_not_by_work(pruner):
+def test_branches_are_ranked_by_time_and_not_by_work(pruner, train_frames):
+    pruner = BranchPruner(pruner.model, train_frames.balanced(1))
     units = smcfa_units(pruner.model)
     slow, quick = ({x: ms if x.startswith("smcfa.0") else 1 for x in units} for ms in (1e9, 1e-9))
     first, last = pruner.rank(slow), pruner.rank(quick)
@@ -129,9 +130,9 @@ def test_relu_comes_to_the_largest_layers_first(lean):
 
 
 def test_a_pruned_and_calibrated_model_reloads_in_a_new_process(
-    lean, train_frames, inputs, tmp_path
+    thin, train_frames, inputs, tmp_path
 ):
-    thin = with_relu(with_fewer_channels(lean, 0.8, COST_MODELS["cpu"], train_frames, PROBE))
+    thin = with_relu(thin)
     thin.int8 = {"cpu": calibrate(trace(thin), train_frames.balanced(2))}
     save_checkpoint(thin, tmp_path / "m.safetensors")
     torch.save(inputs, tmp_path / "inputs.pt")
@@ -189,5 +190,4 @@ def test_qat_wins_back_what_tight_ranges_cost(thin, train_frames, val_frames, tm
         evaluate(torch_pipeline(fake_quantized(x, "tensorrt")), val_frames).overall
         for x in (model, trained)
     )
-    print(before, after)
     assert after.map50_95 > before.map50_95 + 0.03

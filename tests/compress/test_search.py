@@ -16,7 +16,7 @@ from dmcep.compress.stages import stages
 from dmcep.core.errors import DmcepError
 from dmcep.data.frames import FrameSet
 from dmcep.eval.evaluate import evaluate
-from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
+from dmcep.model.checkpoint import load_checkpoint
 from dmcep.reports.compress_page import compress_html
 from dmcep.reports.tables import compress_summary
 from dmcep.runtime.bundle import Bundle
@@ -35,8 +35,8 @@ QUICK = CompressRecipe(
     cut=0.5,
     recoverable=0,
     free_channels=False,
-    calibration_frames=8,
-    degraded_frames=3,
+    calibration_frames=4,
+    degraded_frames=1,
     recovery=replace(DEFAULT.recovery, epochs=2, steps_per_epoch=1, batch=2, crop=96, finish=0),
     qat=replace(DEFAULT.qat, epochs=1, steps_per_epoch=1, batch=2),
 )
@@ -61,17 +61,14 @@ def compress(*arguments):
 
 
 @pytest.fixture(scope="module")
-def finished(dataset, tmp_path_factory):
+def finished(small_dataset, tmp_path_factory):
     out = tmp_path_factory.mktemp("ladder")
-    return out, compress(CHECKPOINT, dataset, out, QUICK)
+    return out, compress(CHECKPOINT, small_dataset, out, QUICK)
 
 
 @pytest.fixture
-def lean_file(thin, tmp_path, monkeypatch):
-    """A model for the INT8 steps alone."""
+def int8_steps_alone(without_openvino, monkeypatch):
     monkeypatch.setattr(run, "stages", lambda recipe: stages(recipe)[-1:])
-    save_checkpoint(thin, tmp_path / "lean.safetensors")
-    return tmp_path / "lean.safetensors"
 
 
 def taken(figures):
@@ -121,14 +118,13 @@ def test_class_names_stay_text_in_the_report(finished):
 
 
 def test_a_budget_that_nothing_can_meet_gives_the_original_and_says_so(
-    cli, thin, tiny_dataset, tmp_path
+    cli, without_openvino, tiny_file, tiny_dataset, tmp_path
 ):
     (recipe := tmp_path / "r.yaml").write_text("{calibration_frames: 2, degraded_frames: 2}")
     options = "--max-drop", -50, "--minutes", 0, "--target", "cpu", "--recipe", recipe
-    save_checkpoint(thin, checkpoint := tmp_path / "thin.safetensors")
     out = tmp_path / "out"
     status, printed, _ = cli(
-        "compress", checkpoint, "--data", tiny_dataset.source, "--out", out, *options
+        "compress", tiny_file, "--data", tiny_dataset.source, "--out", out, *options
     )
     assert status == 1
     assert "the original, only folded" in printed
@@ -136,14 +132,15 @@ def test_a_budget_that_nothing_can_meet_gives_the_original_and_says_so(
 
 
 def test_int8_that_is_slower_on_the_cpu_stays_in_the_tensorrt_graph(
-    lean_file, dataset, tmp_path, monkeypatch
+    int8_steps_alone, tiny_file, tiny_dataset, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
         Measurer,
         "latencies_ms",
         lambda _, runs: [1 + (x.graph.precision == "int8") for _, x in runs],
     )
-    figures = compress(lean_file, dataset, tmp_path / "out", replace(NO_PRUNING, budget=Budget(20)))
+    recipe = replace(NO_PRUNING, budget=Budget(20))
+    figures = compress(tiny_file, tiny_dataset, tmp_path / "out", recipe)
     assert figures["steps"][1]["reason"] == "is no faster"
     graphs = Bundle(tmp_path / "out/bundle").manifest.graphs
     assert (graphs["cpu"].precision, graphs["tensorrt"].precision) == ("fp32", "int8")
@@ -162,7 +159,7 @@ def test_integer_inputs_reach_the_cpu_graph_alone(finished):
 
 
 def test_a_sensitive_block_is_found_by_map_and_left_in_float(
-    lean_file, dataset, tmp_path, monkeypatch
+    int8_steps_alone, thin_file, small_dataset, tmp_path, monkeypatch
 ):
     calibrate = ptq.calibrate
 
@@ -176,7 +173,7 @@ def test_a_sensitive_block_is_found_by_map_and_left_in_float(
 
     monkeypatch.setattr(ptq, "calibrate", with_one_ruinous_range)
     recipe = replace(NO_PRUNING, target="tensorrt", budget=Budget(10))
-    figures = compress(lean_file, dataset, tmp_path / "out", recipe)
+    figures = compress(thin_file, small_dataset, tmp_path / "out", recipe)
     assert [step["step"] for step in figures["steps"]] == ["fold", "int8", "qat", "fallback"]
     assert (figures["steps"][-1]["detail"], figures["steps"][-1]["kept"]) == (
         "float: head.classes",
@@ -225,9 +222,9 @@ def test_milliseconds_and_speed_agree_in_every_row_and_in_the_summary(finished):
 
 
 def test_the_same_command_resumes_and_another_budget_starts_anew(
-    finished, dataset, tmp_path, monkeypatch
+    finished, small_dataset, tmp_path, monkeypatch
 ):
-    run_epoch = Trainer.run_epoch
+    dataset, run_epoch = small_dataset, Trainer.run_epoch
 
     def dies_in_fine_tuning(self, quiet=False):
         if list(tmp_path.glob("steps/*/resume.safetensors")):
@@ -261,7 +258,7 @@ def test_the_same_command_resumes_and_another_budget_starts_anew(
 
 
 def test_a_new_pass_needs_only_a_place_in_the_list_and_is_cached_by_its_settings(
-    thin, tiny_dataset, tmp_path, monkeypatch
+    without_openvino, tiny_file, tiny_dataset, tmp_path, monkeypatch
 ):
     shares = []
 
@@ -281,9 +278,8 @@ def test_a_new_pass_needs_only_a_place_in_the_list_and_is_cached_by_its_settings
             assert [step.name for step in context.current.lineage] == ["fold", "toy"]
             raise KeyboardInterrupt
 
-    save_checkpoint(thin, checkpoint := tmp_path / "thin.safetensors")
     for share in 0.01, 0.01, 0.02:
         monkeypatch.setattr(run, "stages", lambda _, share=share: [[Toy(share)], [Stop()]])
         with pytest.raises(KeyboardInterrupt):
-            compress(checkpoint, tiny_dataset, tmp_path / "out", replace(QUICK, budget=Budget(99)))
+            compress(tiny_file, tiny_dataset, tmp_path / "out", replace(QUICK, budget=Budget(99)))
     assert shares == [0.01, 0.02]

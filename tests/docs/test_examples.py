@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import typer
 
 from dmcep import api
 from dmcep.cli.main import app, main
+from dmcep.compress.measure import Measurer
+from dmcep.compress.passes import channels
 from dmcep.core.config import parse, read_yaml
 from dmcep.data.dataset import open_dataset
 from dmcep.importing.spec import ImportSpec
@@ -32,7 +35,7 @@ SHORTENED = {
     "synth": ["--count", "30"],
     "bench": ["--seconds", "0.01", "--batch", "1"],
     "gate": ["--no-speed"],
-    "train": ["--epochs", "1"],
+    "train": ["--epochs", "1", "--batch", "2"],
     "compress": ["--minutes", "0", "--max-drop", "100"],
 }
 
@@ -42,7 +45,27 @@ def blocks(page, language):
 
 
 @pytest.fixture(scope="module")
-def demos(thin_file, tmp_path_factory):
+def _shortened():
+    """The examples are the subject here, and not the models that they give."""
+    start, cuts = Measurer.__post_init__, channels.thinner_models
+
+    def with_one_degraded_frame(measurer):
+        measurer.degraded_frames = 1
+        start(measurer)
+
+    def one_small_batch(frames, schedule, epoch):
+        return islice(batches(frames, replace(schedule, batch=2), epoch), 1)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Measurer, "__post_init__", with_one_degraded_frame)
+        patch.setattr(loop, "batches", lambda *arguments: islice(batches(*arguments), 1))
+        patch.setattr(channels, "batches", one_small_batch)
+        patch.setattr(channels, "thinner_models", lambda *arguments: islice(cuts(*arguments), 1))
+        yield
+
+
+@pytest.fixture(scope="module")
+def demos(thin_file, _shortened, tmp_path_factory):
     runs = tmp_path_factory.mktemp("runs")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(demo, "FRAMES", {"train": 8, "val": 8, "test": 4})
@@ -65,8 +88,9 @@ def checkout(demos, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_work(page, checkout, cli, monkeypatch):
-    monkeypatch.setattr(loop, "batches", lambda *arguments: islice(batches(*arguments), 1))
+def test_the_commands_work(page, checkout, cli, request):
+    if page.name == "compression.md":  # `demos` has compressed with it.
+        request.getfixturevalue("without_openvino")
     for folder in "train", "compress", "src":
         (checkout / folder).symlink_to(ROOT / folder)
     for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
@@ -86,6 +110,7 @@ def test_the_commands_work(page, checkout, cli, monkeypatch):
                 shutil.copy(*arguments[:2])
             if name == "train":  # Each line is an alternative to the one before.
                 shutil.rmtree(arguments[arguments.index("--out") + 1], ignore_errors=True)
+                arguments += ["--imgsz", "96"] * (STAND_INS["DATA"] in arguments)
             status, _, error = cli(name, *arguments, *SHORTENED.get(name, []))
             assert status == 0, (line, error)
 
@@ -100,11 +125,10 @@ def test_the_python_examples_run(name, checkout, capsys):
     assert capsys.readouterr().out
 
 
-def test_the_api_examples_run(checkout, capsys, monkeypatch):
+def test_the_api_examples_run(checkout, without_openvino, capsys, monkeypatch):
     train, compress = api.train, api.compress
     tiny = {"init": STAND_INS["CHECKPOINT"], "imgsz": 64, "epochs": 1, "batch": 2}
     brief = {"minutes": 0, "max_drop": 100}
-    monkeypatch.setattr(loop, "batches", lambda *arguments: islice(batches(*arguments), 1))
     monkeypatch.setattr(api, "train", lambda *x, **options: train(*x, **options | tiny))
     monkeypatch.setattr(api, "compress", lambda *x, **options: compress(*x, **options | brief))
     monkeypatch.setattr("logging.basicConfig", lambda level: None)

@@ -149,9 +149,9 @@ def test_a_wrong_description_is_pointed_out_with_its_remedy(cli, stranger, data_
     assert (status, "described wrongly.\nWith `boxes: xywh`" in printed) == (0, True)
 
 
-def test_it_compresses_gates_and_runs(cli, imported, dataset, tmp_path):
-    (recipe := tmp_path / "r.yaml").write_text("{calibration_frames: 16, degraded_frames: 3}")
-    data, out = ("--data", dataset.source), tmp_path / "out"
+def test_it_compresses_gates_and_runs(cli, imported, small_dataset, tmp_path):
+    (recipe := tmp_path / "r.yaml").write_text("{calibration_frames: 16, degraded_frames: 1}")
+    data, out = ("--data", small_dataset.source), tmp_path / "out"
     # For TensorRT speed is estimated, so no clock decides whether INT8 is kept.
     options = "--recipe", recipe, "--max-drop", 8, "--minutes", 0, "--target", "tensorrt"
     assert cli("compress", imported, *data, "--out", out, *options)[0] == 0

@@ -59,9 +59,9 @@ def test_an_engine_builds(calibrated, variant):
     assert len(plan) > len(content) / 4
 
 
-def test_the_builder_refuses_the_cpu_graph(int8_bundle):
+def test_the_builder_refuses_the_cpu_graph(lean_bundle):
     with pytest.raises(DmcepError, match="TensorRT"):
-        build_plan((int8_bundle / "cpu.onnx").read_bytes(), BuildSettings(capabilities=(86,)))
+        build_plan((lean_bundle / "cpu.onnx").read_bytes(), BuildSettings(capabilities=(86,)))
 
 
 @pytest.mark.skipif(BACKENDS["tensorrt"].available(), reason="There is a GPU")

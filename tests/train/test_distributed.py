@@ -16,6 +16,8 @@ from dmcep.model.torch_backend import torch_pipeline
 # The command itself, with each process saving its own weights after every epoch.
 SPYING = """
 import functools, os, time, torch
+from dmcep.compress import measure
+from dmcep.export import exported
 from dmcep.train import run
 from dmcep.train.loop import Trainer
 run_epoch = Trainer.run_epoch
@@ -25,6 +27,7 @@ def spying(self, **options):
         torch.save([self.model.state_dict(), self.average.state_dict()], os.environ["RANK"])
     return loss
 Trainer.run_epoch = spying
+measure.TIMING_S = exported.CHOOSING_S = 0.005
 # To every process but the main one, a second seems an hour.
 speed = 3600 if int(os.environ["RANK"]) else 1
 run.train = functools.partial(run.train, clock=lambda: speed * time.monotonic())
@@ -69,17 +72,14 @@ def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_
     )
 
 
-def test_fine_tuning_is_parallel(thin, tiny_dataset, tmp_path):
-    save_checkpoint(thin, tmp_path / "lean.safetensors")
+def test_fine_tuning_is_parallel(tiny_file, tiny_dataset, tmp_path):
     (tmp_path / "r.yaml").write_text(
         "{rounds: 1, cut: 0.1, recoverable: 0, relu: 0, free_channels: false, budget: {int8: 100},"
-        " calibration_frames: 2, degraded_frames: 2,"
+        " calibration_frames: 2, degraded_frames: 1,"
         " recovery: {epochs: 1, steps_per_epoch: 2, batch: 2, crop: 64, finish: 0}}"
     )
     options = "--recipe", "r.yaml", "--max-drop", "100", "--target", "cpu", "--out", "out"
-    _, weights = torchrun(
-        tmp_path, "compress", "lean.safetensors", "--data", tiny_dataset.source, *options
-    )
+    _, weights = torchrun(tmp_path, "compress", tiny_file, "--data", tiny_dataset.source, *options)
     recovered = max(tmp_path.glob("out/steps/*-recover-*/model.safetensors"))
     torch.testing.assert_close(
         load_checkpoint(recovered).state_dict(), dict(weights), check_stride=False

@@ -19,10 +19,12 @@ from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.data.synth.write import write_track_set
 from dmcep.export import exported
+from dmcep.export.graphs import lower
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.perf import timing
 from dmcep.runtime.backends import BACKENDS, onnxruntime, openvino
 from dmcep.train.recipe import Schedule
+from dmcep.workflows import exporting
 from dmcep.workflows.demo import CHECKPOINT
 from dmcep.workflows.exporting import export_bundle
 from tests.reuse import _reused_work, fresh_runtimes  # noqa: F401
@@ -48,7 +50,7 @@ def _own_cache_and_brief_timings(tmp_path_factory):
     """No test depends on a timing, so none need be steady."""
     os.environ["DMCEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     measure.TIMING_S = exported.CHOOSING_S = 0.005
-    timing._LEAST_ROUNDS = 1
+    timing._LEAST_ROUNDS, timing._WARM_UP_S = 1, 0
     onnxruntime.PROFILED_RUNS = openvino.PROFILED_RUNS = 2
 
 
@@ -127,8 +129,20 @@ def fp32_bundle(built_once):
 
 
 @pytest.fixture(scope="session")
-def int8_bundle(dataset, built_once):
-    return built_once("int8", lambda out: export_bundle(CHECKPOINT, out, "int8", dataset))
+def export_int8():
+    """Without TensorRT's two spare graphs, which are slow to measure. `lean_bundle` has them."""
+
+    def export(checkpoint, out, dataset):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(exporting, "variants", lambda *arguments: [lower(*arguments)])
+            export_bundle(checkpoint, out, "int8", dataset)
+
+    return export
+
+
+@pytest.fixture(scope="session")
+def int8_bundle(dataset, built_once, export_int8):
+    return built_once("int8", lambda out: export_int8(CHECKPOINT, out, dataset))
 
 
 @pytest.fixture(scope="session")
@@ -163,6 +177,11 @@ def thin(thin_file):
 def lean_bundle(thin_file, dataset, built_once):
     """Quick to run, and still accurate."""
     return built_once("lean", lambda out: export_bundle(thin_file, out, "int8", dataset))
+
+
+@pytest.fixture(scope="session")
+def lean_fp32_bundle(thin_file, built_once):
+    return built_once("lean-fp32", lambda out: export_bundle(thin_file, out, "fp32", None))
 
 
 @pytest.fixture

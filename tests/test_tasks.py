@@ -62,12 +62,19 @@ def test_no_code_outside_tasks_asks_whether_it_has_a_bscan():
     assert asked == []
 
 
-def test_detecting_in_camera_frames_imports_no_bscan_module(fp32_bundle, dataset):
+def test_detecting_in_camera_frames_imports_no_bscan_module(lean_fp32_bundle, dataset):
     script = (
         "import atexit, sys; from dmcep.cli.main import main; "
         "atexit.register(lambda: print(*sys.modules)); main()"
     )
-    command = [sys.executable, "-c", script, "detect", fp32_bundle, dataset.samples("val")[0].image]
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        "detect",
+        lean_fp32_bundle,
+        dataset.samples("val")[0].image,
+    ]
     modules = subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
     assert "dmcep.tasks.track.task" in modules
     assert [name for name in modules if name.startswith("dmcep.tasks.bscan")] == []

@@ -6,7 +6,6 @@ from dmcep.data.synth import bscan
 from dmcep.data.synth.write import write_bscan_set
 from dmcep.vision.instrument import PACKAGED, load_instrument
 from dmcep.workflows.demo import BSCAN_CHECKPOINT
-from dmcep.workflows.exporting import export_bundle
 
 
 @pytest.fixture(scope="session")
@@ -22,9 +21,9 @@ def scans(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def bscan_bundle(scans, tmp_path_factory):
+def bscan_bundle(scans, tmp_path_factory, export_int8):
     out = tmp_path_factory.mktemp("bundles") / "bscan"
-    export_bundle(BSCAN_CHECKPOINT, out, "int8", scans)
+    export_int8(BSCAN_CHECKPOINT, out, scans)
     return out
 
 

@@ -50,7 +50,9 @@ def test_detect_writes_what_the_api_finds(cli, lean_bundle, dataset, tmp_path):
     assert len(lines.splitlines()) == len(found)
 
 
-def test_bench_gives_both_rates_beside_accuracy(cli, fp32_bundle, lean_bundle, dataset, tmp_path):
+def test_bench_gives_both_rates_beside_accuracy(
+    cli, lean_fp32_bundle, lean_bundle, dataset, tmp_path
+):
     options = (
         "--data",
         dataset.source,
@@ -61,7 +63,7 @@ def test_bench_gives_both_rates_beside_accuracy(cli, fp32_bundle, lean_bundle, d
         "--json",
         tmp_path / "b.json",
     )
-    assert cli("bench", fp32_bundle, lean_bundle, *options)[0] == 0
+    assert cli("bench", lean_fp32_bundle, lean_bundle, *options)[0] == 0
     for model in json.loads((tmp_path / "b.json").read_text())["models"]:
         assert model["map50"] > 0.8
         assert model["run_fps"] > 0

@@ -32,8 +32,8 @@ def test_memory_is_flat_in_the_number_of_frames(traced, train_frames):
     assert peaks[1] < 1.1 * peaks[0]
 
 
-def test_calibration_and_inference_see_the_same_bits(dataset, train_frames, fp32_bundle):
-    detector, seen = Detector(fp32_bundle, "onnxruntime"), []
+def test_calibration_and_inference_see_the_same_bits(dataset, train_frames, lean_fp32_bundle):
+    detector, seen = Detector(lean_fp32_bundle, "onnxruntime"), []
     backend = detector.backend
     detector.backend = lambda feed: (seen.append(feed), backend(feed))[1]
     detector(*dataset.samples("train")[0].read(with_depth=True))

@@ -35,16 +35,24 @@ BACKENDS = [
 
 
 @pytest.fixture(params=BACKENDS)
-def detector(request, monkeypatch):
+def open_detector(request, monkeypatch):
     name = request.param.split()[0]
     if request.param.endswith("stand-ins"):
         request.getfixturevalue("stand_in")
     if request.param == "torch":
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    model = CHECKPOINT if name.startswith("torch") else request.getfixturevalue("fp32_bundle")
-    detector = Detector(model, name)
-    assert detector.backend.name == name
-    return detector
+
+    def opened(checkpoint, bundle):
+        detector = Detector(checkpoint if name.startswith("torch") else bundle, name)
+        assert detector.backend.name == name
+        return detector
+
+    return opened
+
+
+@pytest.fixture
+def detector(open_detector, fp32_bundle):
+    return open_detector(CHECKPOINT, fp32_bundle)
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +80,10 @@ def test_boxes_are_in_the_inputs_pixels(detector, pairs, val_frames):
     assert (np.diff(found.scores) <= 0).all()
 
 
-def test_streams_and_threads_give_what_single_calls_do(fresh_runtimes, detector, pairs):
+def test_streams_and_threads_give_what_single_calls_do(
+    fresh_runtimes, open_detector, thin_file, lean_fp32_bundle, pairs
+):
+    detector = open_detector(thin_file, lean_fp32_bundle)
     singly = [detector(*pair) for pair in pairs]
     with ThreadPoolExecutor(3) as pool:
         threaded = list(pool.map(lambda pair: detector(*pair), pairs))

@@ -24,10 +24,12 @@ def build(bundle, **settings):
     return built.plan
 
 
-def test_the_cache_key_covers_graph_version_gpu_and_options(stand_in, fp32_bundle, lean_bundle):
+def test_the_cache_key_covers_graph_version_gpu_and_options(
+    stand_in, lean_fp32_bundle, lean_bundle
+):
     plans = [build(lean_bundle), build(lean_bundle)]
     assert len(stand_in.builds) == 1
-    plans += [build(fp32_bundle), build(lean_bundle, optimization_level=5)]
+    plans += [build(lean_fp32_bundle), build(lean_bundle, optimization_level=5)]
     stand_in.trt.__version__ = "11.4.1"
     plans.append(build(lean_bundle))
     stand_in.cuda.gpu_name = b"RTX 4090"

@@ -248,10 +248,10 @@ def test_a_file_that_is_saved_again_is_the_same_frame(inspect, source, line, pla
 
 
 def test_another_bundle_is_credited_only_with_what_it_inspected(
-    inspect, source, int8_bundle, tmp_path
+    inspect, source, lean_fp32_bundle, tmp_path
 ):
     inspect(source)
-    run_service(int8_bundle, str(source), tmp_path / "run", RunSettings())
+    run_service(lean_fp32_bundle, str(source), tmp_path / "run", RunSettings())
     with store.reading(tmp_path / "run") as db:
         assert inspecting_sessions(db) == {1}
 

@@ -55,20 +55,22 @@ def test_a_wrong_start_can_be_corrected_afterwards(cli, run, line, tmp_path):
     assert moved == pytest.approx(summarize(run).to_json()["findings"][0]["chainage_m"] - 11_500)
 
 
-def test_a_model_update_self_tests_first_and_can_go_back(cli, lean_bundle, int8_bundle, tmp_path):
-    models, broken = tmp_path / "models", shutil.copytree(int8_bundle, tmp_path / "broken")
+def test_a_model_update_self_tests_first_and_can_go_back(
+    cli, lean_fp32_bundle, lean_bundle, tmp_path
+):
+    models, broken = tmp_path / "models", shutil.copytree(lean_bundle, tmp_path / "broken")
     manifest = json.loads((broken / "manifest.json").read_text())
     for graph in manifest["graphs"].values():
         for expected in graph["expected"], *graph["expected_on"].values():
             expected[0][0]["box"] = [0, 0, 9, 9]
     (broken / "manifest.json").write_text(json.dumps(manifest))
     for argument, status, current in (
+        (lean_fp32_bundle, 0, lean_fp32_bundle),
+        ("--back", 2, lean_fp32_bundle),
+        (broken, 2, lean_fp32_bundle),
         (lean_bundle, 0, lean_bundle),
-        ("--back", 2, lean_bundle),
-        (broken, 2, lean_bundle),
-        (int8_bundle, 0, int8_bundle),
-        (int8_bundle, 0, int8_bundle),
-        ("--back", 0, lean_bundle),
+        (lean_bundle, 0, lean_bundle),
+        ("--back", 0, lean_fp32_bundle),
     ):
         assert cli("switch", argument, "--models", models)[0] == status
         assert (models / "current/cpu.onnx").read_bytes() == (current / "cpu.onnx").read_bytes()

@@ -8,7 +8,7 @@ from dmcep import Detector
 from dmcep.compress import run
 from dmcep.compress.budget import Budget
 from dmcep.compress.measure import Measurer
-from dmcep.compress.passes import channels, fusion_weights, ptq, smcfa
+from dmcep.compress.passes import channels, distill, fusion_weights, ptq, smcfa
 from dmcep.compress.passes.base import Pass, PassResult
 from dmcep.compress.passes.distill import with_relu
 from dmcep.compress.recipe import CompressRecipe
@@ -53,6 +53,7 @@ def _speed_without_a_clock():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Measurer, "latencies_ms", estimated)
         patch.setattr(smcfa, "timed_unit_ms", lambda m, _: dict.fromkeys(smcfa.smcfa_units(m), 1))
+        patch.setattr(distill, "epoch_s", lambda *_: 1)
         yield
 
 

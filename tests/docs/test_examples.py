@@ -32,7 +32,7 @@ STAND_INS = {
 # These need a GPU, or a model or runs of the reader's own, or `demos` has run them. Only parsed.
 ONLY_PARSED = r"torchrun|dmcep build|theirs|dmcep demo|dmcep review|dmcep reprocess"
 SHORTENED = {
-    "synth": ["--count", "30"],
+    "synth": ["--count", "6"],
     "bench": ["--seconds", "0.01", "--batch", "1"],
     "gate": ["--no-speed"],
     "train": ["--epochs", "1", "--batch", "2"],
@@ -111,7 +111,10 @@ def test_the_commands_work(page, checkout, cli, request):
             if name == "train":  # Each line is an alternative to the one before.
                 shutil.rmtree(arguments[arguments.index("--out") + 1], ignore_errors=True)
                 arguments += ["--imgsz", "96"] * (STAND_INS["DATA"] in arguments)
-            status, _, error = cli(name, *arguments, *SHORTENED.get(name, []))
+            arguments += SHORTENED.get(name, [])
+            if (name, arguments[0]) == ("synth", "bscan"):  # Each split must have a defect.
+                arguments += ["--count", "30"]
+            status, _, error = cli(name, *arguments)
             assert status == 0, (line, error)
 
 

@@ -1,7 +1,7 @@
 """Training settings. The defaults suit a small network and a short run; see train/paper.yaml."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -57,7 +57,7 @@ class Recipe:
     model: Architecture = Architecture(width=0.25)
     size: int = 320
     """The long side of the network's input. The short side follows the frames' aspect."""
-    tile: int | None = None
+    tile: int | None = field(default=None, kw_only=True)
     """The side of a tile in the camera's pixels, if defects are too small to survive resizing."""
     schedule: Schedule = Schedule()
     validate_every: int = 2

@@ -62,14 +62,22 @@ class PruneHeads(PruneLevels):
 def without_deepest_level(model: Dmcep, frames: FrameSet, schedule: Schedule) -> Dmcep:
     """The head still reports at every stride, from the neck's bottom-up path."""
     levels, result = model.spec.architecture.levels, copy.deepcopy(model)
-    _, moments = importance(model, frames, schedule)
+    sources = {
+        f"neck.{block}.{reader}": f"neck.{source}"
+        for source, block in _LAST_PARTS[levels].items()
+        for reader in ("entry", "bypass")
+    }
+    # Frozen layers are not measured, and the backward pass ends at the first of the others.
+    probed = copy.deepcopy(model).requires_grad_(False)
+    for name in sources:
+        probed.get_submodule(name).requires_grad_()
+    _, moments = importance(probed, frames, schedule)
     units = dict(result.convs())
-    for source, block in _LAST_PARTS[levels].items():
-        for name in f"neck.{block}.entry", f"neck.{block}.bypass":
-            conv = units[name].conv
-            kept = conv.in_channels - units[f"neck.{source}"].conv.out_channels
-            refit_without_inputs(units[name], list(range(kept, conv.in_channels)), moments[name])
-            conv.weight, conv.in_channels = nn.Parameter(conv.weight.data[:, :kept].clone()), kept
+    for name, source in sources.items():
+        conv = units[name].conv
+        kept = conv.in_channels - units[source].conv.out_channels
+        refit_without_inputs(units[name], list(range(kept, conv.in_channels)), moments[name])
+        conv.weight, conv.in_channels = nn.Parameter(conv.weight.data[:, :kept].clone()), kept
     for name in _NECK_MODULES[levels]:
         delattr(result.neck, name)
     for backbone in result.backbones.values():

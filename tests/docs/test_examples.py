@@ -19,7 +19,7 @@ from dmcep.data.dataset import open_dataset
 from dmcep.importing.spec import ImportSpec
 from dmcep.service.settings import load_run_settings
 from dmcep.train import loop
-from dmcep.train.batches import batches
+from dmcep.train.batches import batches, device_batches
 from dmcep.workflows import demo
 
 ROOT = Path(__file__).parents[2]
@@ -58,7 +58,7 @@ def _shortened():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Measurer, "__post_init__", with_one_degraded_frame)
-        patch.setattr(loop, "batches", lambda *arguments: islice(batches(*arguments), 1))
+        patch.setattr(loop, "device_batches", lambda *x: islice(device_batches(*x), 1))
         patch.setattr(channels, "batches", one_small_batch)
         patch.setattr(channels, "thinner_models", lambda *arguments: islice(cuts(*arguments), 1))
         yield

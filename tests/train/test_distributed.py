@@ -1,6 +1,8 @@
 """Real `torchrun`, with two processes on the CPU."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -10,12 +12,13 @@ import torch
 from dmcep.data.dataset import open_dataset
 from dmcep.data.frames import FrameSet
 from dmcep.eval.evaluate import evaluate
-from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
+from dmcep.model.checkpoint import load_checkpoint
 from dmcep.model.torch_backend import torch_pipeline
 
-# The command itself, with each process saving its own weights after every epoch.
+# The commands themselves, with each process saving its own weights after every epoch.
 SPYING = """
-import functools, os, time, torch
+import functools, json, os, sys, time, torch
+from dmcep.cli.main import main
 from dmcep.compress import measure
 from dmcep.export import exported
 from dmcep.train import run
@@ -24,46 +27,68 @@ run_epoch = Trainer.run_epoch
 def spying(self, **options):
     loss = run_epoch(self, **options)
     if self.dist.world_size > 1:
-        torch.save([self.model.state_dict(), self.average.state_dict()], os.environ["RANK"])
+        weights = [self.model.state_dict(), self.average.state_dict()]
+        torch.save(weights, f"{command[0]}-{self.dist.rank}")
     return loss
 Trainer.run_epoch = spying
 measure.TIMING_S = exported.CHOOSING_S = 0.005
 # To every process but the main one, a second seems an hour.
 speed = 3600 if int(os.environ["RANK"]) else 1
 run.train = functools.partial(run.train, clock=lambda: speed * time.monotonic())
-import dmcep.__main__
+for command in json.loads(sys.argv[1]):
+    try:
+        main([*command, "--device", "cpu"])
+    except SystemExit as stop:
+        assert stop.code == 0, command
 """
 
 
-def torchrun(folder, *arguments):
-    (folder / "spying.py").write_text(SPYING)
-    launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
-    command = sys.executable, *launcher, "--nproc-per-node=2", "spying.py", *arguments
-    printed = subprocess.check_output([*command, "--device", "cpu"], cwd=folder, text=True)
-    first, second = (torch.load(folder / rank) for rank in "01")
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
-    return printed, first[1]
-
-
-def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_copy, tmp_path):
-    for path in data_copy.glob("*/val/000020.*"):  # 23 frames cannot be shared evenly.
+@pytest.fixture(scope="module")
+def launched(thin_file, dataset, tiny_file, tiny_dataset, tmp_path_factory):
+    """One launch trains and then compresses, since three processes take long to import PyTorch."""
+    folder = tmp_path_factory.mktemp("torchrun")
+    # 23 frames cannot be shared evenly.
+    shutil.copytree(dataset.source.parent, folder / "data")
+    for path in folder.glob("data/*/val/000020.*"):
         path.unlink()
-    save_checkpoint(thin, tmp_path / "lean.safetensors")
-    (tmp_path / "r.yaml").write_text(
-        "schedule: {epochs: 2, batch: 8, learning_rate: 0.0002, finish: 0}"
+    (folder / "spying.py").write_text(SPYING)
+    (folder / "train.yaml").write_text(
+        "schedule: {epochs: 2, steps_per_epoch: 2, batch: 4, learning_rate: 0.0002, finish: 0}"
     )
-    options = "--recipe", "r.yaml", "--init", "lean.safetensors", "--out", "run"
-    options += "--minutes", "60"
-    printed, weights = torchrun(tmp_path, "train", "--data", data_copy, *options)
-    assert printed.count("Wrote") == 1
-    assert {path.name for path in (tmp_path / "run").iterdir()} == {
+    (folder / "compress.yaml").write_text(
+        "{rounds: 1, cut: 0.1, recoverable: 0, relu: 0, free_channels: false, budget: {int8: 100},"
+        " calibration_frames: 2, degraded_frames: 1, frontier: 1, long_round: false,"
+        " recovery: {epochs: 1, steps_per_epoch: 2, batch: 2, crop: 64, finish: 0}}"
+    )
+    train = "train", "--data", "data", "--recipe", "train.yaml", "--init", thin_file
+    train += "--out", "run", "--minutes", "60"
+    compress = "compress", tiny_file, "--data", tiny_dataset.source, "--recipe", "compress.yaml"
+    compress += "--max-drop", "100", "--target", "cpu", "--out", "out"
+    launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    command = sys.executable, *launcher, "--nproc-per-node=2", "spying.py"
+    commands = json.dumps([train, compress], default=os.fspath)
+    return folder, subprocess.check_output([*command, commands], cwd=folder, text=True)
+
+
+def common_average(folder, command):
+    """The averaged weights, having checked that both processes hold the very same."""
+    first, second = (torch.load(folder / f"{command}-{rank}") for rank in "01")
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    return first[1]
+
+
+def test_training_ends_with_equal_weights_and_counts_each_image_once(launched):
+    folder, printed = launched
+    weights = common_average(folder, "train")
+    assert printed.count("Wrote run") == 1
+    assert {path.name for path in (folder / "run").iterdir()} == {
         *("best.safetensors", "resume.safetensors", "history.json"),
         *("loss.svg", "accuracy.svg", "batch-first.jpg", "batch-last.jpg"),
     }
-    model = load_checkpoint(tmp_path / "run/best.safetensors")
+    model = load_checkpoint(folder / "run/best.safetensors")
     model.load_state_dict(weights)
-    val = FrameSet(open_dataset(data_copy), "val", model.spec.input)
-    last = json.loads((tmp_path / "run/history.json").read_text())[-1]
+    val = FrameSet(open_dataset(folder / "data"), "val", model.spec.input)
+    last = json.loads((folder / "run/history.json").read_text())[-1]
     assert (last["epoch"], last["val_images"]) == (2, 23)
     assert (
         0.3
@@ -72,15 +97,9 @@ def test_training_ends_with_equal_weights_and_counts_each_image_once(thin, data_
     )
 
 
-def test_fine_tuning_is_parallel(tiny_file, tiny_dataset, tmp_path):
-    (tmp_path / "r.yaml").write_text(
-        "{rounds: 1, cut: 0.1, recoverable: 0, relu: 0, free_channels: false, budget: {int8: 100},"
-        " calibration_frames: 2, degraded_frames: 1,"
-        " recovery: {epochs: 1, steps_per_epoch: 2, batch: 2, crop: 64, finish: 0}}"
-    )
-    options = "--recipe", "r.yaml", "--max-drop", "100", "--target", "cpu", "--out", "out"
-    _, weights = torchrun(tmp_path, "compress", tiny_file, "--data", tiny_dataset.source, *options)
-    recovered = max(tmp_path.glob("out/steps/*-recover-*/model.safetensors"))
+def test_fine_tuning_is_parallel(launched):
+    weights = common_average(folder := launched[0], "compress")
+    recovered = max(folder.glob("out/steps/*-recover-*/model.safetensors"))
     torch.testing.assert_close(
         load_checkpoint(recovered).state_dict(), dict(weights), check_stride=False
     )

@@ -58,6 +58,7 @@ def launched(thin_file, dataset, tiny_file, tiny_dataset, tmp_path_factory):
     (folder / "compress.yaml").write_text(
         "{rounds: 1, cut: 0.1, recoverable: 0, relu: 0, free_channels: false, budget: {int8: 100},"
         " calibration_frames: 2, degraded_frames: 1, frontier: 1, long_round: false,"
+        " smallest_input: 1,"
         " recovery: {epochs: 1, steps_per_epoch: 2, batch: 2, crop: 64, finish: 0}}"
     )
     train = "train", "--data", "data", "--recipe", "train.yaml", "--init", thin_file

@@ -22,7 +22,8 @@ TINY = Recipe(Architecture(1 / 32), 64, Schedule(epochs=3, batch=8, crop=32, fin
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "sgd"])
-def test_a_resumed_run_equals_an_unbroken_one(dataset, tmp_path, monkeypatch, optimizer):
+def test_a_resumed_run_equals_an_unbroken_one(small_dataset, tmp_path, monkeypatch, optimizer):
+    dataset = small_dataset
     recipe = replace(TINY, schedule=replace(TINY.schedule, optimizer=optimizer))
     whole = train(dataset, tmp_path / "whole", recipe, device="cpu").epochs
     run_epoch = Trainer.run_epoch
@@ -46,7 +47,8 @@ def test_a_resumed_run_equals_an_unbroken_one(dataset, tmp_path, monkeypatch, op
         train(dataset, tmp_path / "broken", recipe)
 
 
-def test_a_run_that_release_0_3_began_resumes(dataset, tmp_path):
+def test_a_run_that_release_0_3_began_resumes(tiny_dataset, tmp_path):
+    dataset = tiny_dataset
     recipe = replace(TINY, schedule=replace(TINY.schedule, epochs=1))
     epochs = train(dataset, tmp_path, recipe).epochs
     tensors, header = read_tensors(tmp_path / STATE)
@@ -115,7 +117,8 @@ def test_init_keeps_the_classes_that_both_lists_have(dataset, model):
 
 def test_a_set_without_depth_trains_one_stream(data_copy, tmp_path, model):
     shutil.rmtree(data_copy / "depth")
-    train(open_dataset(data_copy), tmp_path / "run", TINY)
+    once = replace(TINY, schedule=replace(TINY.schedule, epochs=1))
+    train(open_dataset(data_copy), tmp_path / "run", once)
     assert list(load_checkpoint(tmp_path / "run" / BEST).backbones) == ["image"]
     started = initial_model(open_dataset(data_copy), Recipe(), CHECKPOINT)
     assert started.spec.input.depth is None

@@ -114,6 +114,7 @@ def test_the_commands_work(page, checkout, cli, request):
             arguments += SHORTENED.get(name, [])
             if (name, arguments[0]) == ("synth", "bscan"):  # Each split must have a defect.
                 arguments += ["--count", "30"]
+            arguments += ["--min-fps", "0.1"] * ("--min-fps" in arguments)  # On any machine.
             status, _, error = cli(name, *arguments)
             assert status == 0, (line, error)
 

@@ -2,6 +2,6 @@
 minutes: 85
 free_channels: false
 rounds: 0
-long_cut: 0.15
+long_cut: 0.35
 recovery:
   epochs: 80

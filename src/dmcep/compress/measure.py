@@ -1,5 +1,6 @@
 """Measures a model's exported graphs against the original's, on `val`."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -139,6 +140,8 @@ class Measurer:
 
     def out_of_reach(self, model: Model, reach: float) -> bool:
         """Whether it is over `reach` points beyond the budget. PyTorch spares it an export."""
+        if reach == math.inf:
+            return False
         budget, original = self.budget, self.baselines[0].validation
         if isinstance(model, Dmcep):
             val = self.val.at(model.spec.input)

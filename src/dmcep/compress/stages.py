@@ -1,5 +1,6 @@
 """The passes in their order."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -68,25 +69,32 @@ def _pruning_round(recipe: CompressRecipe, depth: float) -> Stage:
 def _long_round(recipe: CompressRecipe) -> Stage:
     """It changes the network's shape, which takes thousands of steps to make up for."""
     probe, tuning = _probe(recipe), _long(recipe.recovery)
+    frames, reach = _fitting_frames(recipe), recipe.recoverable
     return [
-        ConstantFusion(_fitting_frames(recipe)),
-        *_coarse_cuts(recipe, _LONG_REACH * recipe.recoverable),
+        ConstantFusion(frames),
+        PruneLevels(probe, _LONG_REACH * reach),
+        PruneHeads(probe, reach),
+        PruneBranches(probe, _LONG_REACH * reach),
+        # However much it costs at first. SMCFA is slow to train, and ties the widest layers.
+        PruneSmcfa(frames, math.inf),
         MergeStreams(),
         PruneChannels(probe, 1 - recipe.long_cut, _VECTOR_CHANNELS),
         PruneLayers(probe, recipe.layers),
         PruneImportedChannels(probe, (1 - recipe.long_cut) * (1 - recipe.layers / 2)),
-        Distill(tuning, recipe.relu, _TIME_SHARE, beyond_budget=True, least_steps=1000),
+        Distill(
+            tuning, recipe.relu, _TIME_SHARE, beyond_budget=True, least_steps=500, taught=False
+        ),
         DistillAgain(gentler(tuning), recipe.relu, _TIME_SHARE),
     ]
 
 
 def extra_round(recipe: CompressRecipe, share: float) -> Stage:
     """Prunes to `share` of a model's time, whatever that costs in accuracy."""
-    probe, frames, reach = _probe(recipe), _fitting_frames(recipe), 100
+    probe, frames = _probe(recipe), _fitting_frames(recipe)
     return [
         ConstantFusion(frames),
-        *_coarse_cuts(recipe, reach),
-        ShrinkInput(max(share**0.25, recipe.smallest_input), reach),
+        *_coarse_cuts(recipe, _LONG_REACH * recipe.recoverable),
+        ShrinkInput(max(share**0.25, recipe.smallest_input), math.inf),
         PruneChannels(probe, share),
         Distill(recipe.recovery, recipe.relu, _TIME_SHARE, beyond_budget=True),
     ]

@@ -49,6 +49,8 @@ class Distill(Pass[Model]):
     beyond_budget: bool = False
     """Its round runs even if the budget is spent, for a faster model on the frontier."""
     least_steps: int = _LEAST_STEPS
+    taught: bool = True
+    """Otherwise a model with labels learns from them alone, in about half the time a step."""
 
     def applies(self, model: Model, context: Context) -> bool:
         best = context.start
@@ -68,16 +70,15 @@ class Distill(Pass[Model]):
         steps = self.schedule.epochs * self.schedule.steps_per_epoch
         layers = zip(student.convs(), model.convs(), strict=True)
         swapped = any(new.activation != old.activation for (_, new), (_, old) in layers)
-        result = fine_tuned(
-            student, _teacher(context), context.train, self.schedule, context.state_file
-        )
+        teacher = _teacher(context) if self._taught(model) else None
+        result = fine_tuned(student, teacher, context.train, self.schedule, context.state_file)
         detail = f"{steps} steps{f', {self.relu:.0%} ReLU' * (self.relu > 0)}"
         return PassResult(result, detail, steps, swapped)
 
     def forecast_s(self, context: Context) -> float:
         """From the original, which pruning will have made faster by then."""
         trainable = context.current.model.trainable and context.left_s > 0
-        return 0.7 * self.schedule.epochs * epoch_s(self.schedule, context) if trainable else 0
+        return 0.7 * self.schedule.epochs * self._epoch_s(context) if trainable else 0
 
     @property
     def _least_epochs(self) -> int:
@@ -85,7 +86,13 @@ class Distill(Pass[Model]):
 
     def _epochs_left(self, context: Context) -> int:
         left_s = context.left_s - PTQ_COST * context.measuring_s
-        return int(left_s // epoch_s(self.schedule, context))
+        return int(left_s // self._epoch_s(context))
+
+    def _epoch_s(self, context: Context) -> float:
+        return epoch_s(self.schedule, context, self._taught(context.current.model))
+
+    def _taught(self, model: Model) -> bool:
+        return self.taught or not isinstance(model, Dmcep)
 
     def _has_time(self, context: Context) -> bool:
         return context.left_s > 0 and self._epochs_left(context) >= self._least_epochs
@@ -115,20 +122,22 @@ def longer(schedule: Schedule) -> Schedule:
     return replace(schedule, epochs=2 * schedule.epochs, learning_rate=schedule.learning_rate * 0.6)
 
 
-def epoch_s(schedule: Schedule, context: Context) -> float:
+def epoch_s(schedule: Schedule, context: Context, taught: bool = True) -> float:
     """The mean time of an epoch for the current model, measured once on a few steps."""
 
     def measure() -> float:
         probe = replace(schedule, steps_per_epoch=1, finish=0)
         student = _student(step.model, schedule, context)
-        trainer = Trainer(student, context.train, probe, _teacher(context))
+        trainer = Trainer(student, context.train, probe, _teacher(context) if taught else None)
         run = partial(trainer.run_epoch, quiet=True)
         step_s = min(timeit.repeat(run, number=1, repeat=_PROBE_STEPS))
         finishing = schedule.finish * (finish_cost(context.train, schedule) - 1)
         return step_s * schedule.steps_per_epoch * (1 + finishing * isinstance(student, Dmcep))
 
     step, shape = context.current, (schedule.batch, schedule.crop, schedule.steps_per_epoch)
-    return context.cache.remember(f"epoch {key_of(step.key, shape, schedule.finish)}", measure)
+    return context.cache.remember(
+        f"epoch {key_of(step.key, shape, schedule.finish, taught)}", measure
+    )
 
 
 def _student(model: Model, schedule: Schedule, context: Context) -> Model:

@@ -29,7 +29,7 @@ class ShrinkInput(Pass[Dmcep]):
         shape = first.height, first.width
         sizes = (input_size(shape, round(x * max(shape))) for x in _SCALES if x >= self.smallest)
         for height, width in dict.fromkeys(sizes):
-            if height * width < now.height * now.width:
+            if height * width < now.height * now.width and max(height, width) >= 2 * STRIDES[-1]:
                 smaller = with_input_size(model, height, width)
                 if context.measurer.out_of_reach(smaller, self.reach):
                     break

@@ -52,13 +52,13 @@ FORMATS = {
     "npy": (".npy", ".npy"),
     "raw": (".raw", ".raw"),
 }
-ROUNDS = 3
 
 
 def main(
     bundle: Path,
     line: Annotated[Path, typer.Option(help="From `dmcep synth line`.")],
     frames: int = 150,
+    rounds: int = 3,
     formats: str = ",".join(FORMATS),
     old: Path | None = None,
     old_bundle: Path | None = None,
@@ -78,7 +78,7 @@ def main(
         else:
             before = old and (old / "src", old_bundle or bundle)
             rates = {
-                name: compared(bundle, line, scratch, FORMATS[name], frames, before)
+                name: compared(bundle, line, scratch, FORMATS[name], frames, rounds, before)
                 for name in formats.split(",")
             }
             jobs = next(iter(rates.values()))
@@ -94,6 +94,7 @@ def compared(
     scratch: Path,
     suffixes: tuple[str, str],
     count: int,
+    rounds: int,
     before: tuple[Path, Path] | None,
 ) -> dict[str, str]:
     source, out, config = scratch / "source", scratch / "out", scratch / "run.yaml"
@@ -147,11 +148,11 @@ def compared(
     jobs = {"run": service, "stream": stream, "plain loop": plain, "decoding alone": decoding}
     if before:
         jobs["the old run"] = lambda: service(*before)
-    rounds = [{name: count / job() for name, job in jobs.items()} for _ in range(ROUNDS)]
+    rates = [{name: count / job() for name, job in jobs.items()} for _ in range(rounds)]
     shutil.rmtree(source)
     return {
-        name: f"{median(x[name] for x in rounds):.0f} "
-        f"({median(x['run'] / x[name] for x in rounds):.2f})"
+        name: f"{median(x[name] for x in rates):.0f} "
+        f"({median(x['run'] / x[name] for x in rates):.2f})"
         for name in jobs
     }
 

@@ -81,6 +81,8 @@ class Task(ABC):
     """The health checks that its frames allow: `normal`, `fasteners` or `coupling`."""
     no_fastener_check: ClassVar[str]
     """Why a model of this task may lack that check."""
+    no_camera_graph: ClassVar[str | None] = None
+    """Why no graph can take its frames as a camera's bytes, if that is so."""
     own_placing: ClassVar[str | None] = None
     """How frames are placed on the line, if they state their own length."""
     blind_cause: ClassVar[str] = ""

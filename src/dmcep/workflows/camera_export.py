@@ -22,6 +22,7 @@ from dmcep.runtime.backends import REFERENCE
 from dmcep.runtime.bundle import FORMAT, MANIFEST, Bundle, Camera, camera_file
 from dmcep.runtime.camera import graph_holes
 from dmcep.runtime.loading import open_backend
+from dmcep.tasks import task_of
 from dmcep.vision.spec import InputSpec, Precision, Sensor
 from dmcep.vision.tiling import grid_for
 from dmcep.workflows.exporting import export_bundle
@@ -103,11 +104,8 @@ def camera_for(spec: InputSpec, size: str, stated: Sensor | None = None) -> Came
         raise DmcepError(
             f"{size!r} is not a frame size. Give the camera's width and height, as in 2048x1536."
         )
-    if spec.instrument:
-        raise DmcepError(
-            "This model takes B-scans, whose colours and panes a graph cannot read. Export a plain "
-            "bundle."
-        )
+    if reason := task_of(spec).no_camera_graph:
+        raise DmcepError(f"{reason} Export a plain bundle.")
     if spec.depth and spec.depth.kind == "float":
         raise DmcepError(
             "This model was trained on float depth, and a camera's graph takes 16-bit depth. Train "

@@ -37,6 +37,7 @@ class BscanTask(Task):
     name = "bscan"
     checks = ("coupling",)
     no_fastener_check = "B-scans show no fasteners to account for."
+    no_camera_graph = "This model takes B-scans, whose colours and panes a graph cannot read."
     own_placing = "B-scans are placed by their width and the profile's `mm_per_px`."
     blind_cause = "the probes had lost contact"
     # Nothing in this network pools over the whole image, so crops will do to the end.

@@ -27,7 +27,7 @@ class Neck(nn.Module):
     def __init__(self, inputs: tuple[int, ...], architecture: Architecture) -> None:
         super().__init__()
         c3, c4, c5 = map(architecture.channels, (128, 256, 512))
-        self.widths = (c3, c4, c5)[: architecture.heads]
+        self.widths: tuple[int, ...] = (c3, c4, c5)[: architecture.heads]
 
         def elan(channels: int, joins_deeper: bool) -> Elan:
             return Elan((1 + joins_deeper) * channels, channels, channels // 2, channels, _TAPS)

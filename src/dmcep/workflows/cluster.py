@@ -5,7 +5,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 from dmcep.core.errors import DmcepError, require_extra
@@ -31,7 +31,7 @@ def connected(address: str) -> Iterator[None]:
     require_extra("ray", "ray")
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _ENVIRONMENT))
-        options = {}
+        options: dict[str, Any] = {}
         if address == LOCAL:
             os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
             options = {

@@ -1,5 +1,7 @@
 """A line-scan camera's long frames."""
 
+from collections import Counter
+
 import cv2
 import numpy as np
 import pytest
@@ -34,13 +36,18 @@ def test_strips_give_the_findings_of_their_frames(inspect, line, unbroken, tmp_p
     figures = inspect(write_strips(line, tmp_path / "strips", 2), PLACED)
     assert (figures["frames"]["inspected"], figures["gaps"], figures["alarms"]) == (2, [], [])
     ours, theirs = (
-        [x for x in each["findings"] if 11999.7 < x["chainage_m"] < 12005.9 and x["score"] > 0.6]
+        [x for x in each["findings"] if 11999.7 < x["chainage_m"] < 12005.9]
         for each in (figures, summarize(unbroken).to_json())
     )
-    assert len(theirs) >= 2
-    assert sorted((x["name"], round(x["chainage_m"] / 0.62)) for x in ours) == sorted(
-        (x["name"], round(x["chainage_m"] / 0.62)) for x in theirs
-    )
+
+    def seats(findings, least_score=0):
+        sure = (x for x in findings if x["score"] > least_score)
+        return Counter((x["name"], round(x["chainage_m"] / 0.62)) for x in sure)
+
+    # A doubtful finding may be on one side only, and a sure one may score lower on the other.
+    assert seats(theirs, 0.6).total() >= 2
+    assert seats(theirs, 0.6) <= seats(ours)
+    assert seats(ours, 0.6) <= seats(theirs)
     assert all((tmp_path / "run" / f"{x['evidence']}-depth.jpg").exists() for x in ours)
     # Seats lie every 0.62 m from the middle of the first frame: ten of them, on two sides.
     assert figures["fasteners"]["due"] == 20

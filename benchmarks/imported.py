@@ -61,6 +61,7 @@ def export_as_stranger(checkpoint: Path, out: Path) -> Path:
     out.mkdir(parents=True, exist_ok=True)
     torch.onnx.export(module, example, out / "x.onnx", input_names=["a", "b"], dynamo=False)
     depth = {"normalise": "median", "scale": 1 / spec.input.depth.range, "hole": HOLE}
+    # Averaging depth would blend holes with readings, which this network has never seen.
     described = {
         "names": list(spec.names),
         "resize": "stretch",
@@ -68,7 +69,7 @@ def export_as_stranger(checkpoint: Path, out: Path) -> Path:
         "boxes": "xyxy",
         "scores": "logits",
         "image": {"input": "a", "scale": 1},
-        "depth": {"input": "b", "interpolation": "area", **depth},
+        "depth": {"input": "b", "interpolation": "nearest", **depth},
     }
     (out / "spec.yaml").write_text(yaml.safe_dump(described))
     return out / "x.onnx"

@@ -85,7 +85,7 @@ def test_an_imported_model_is_never_slower_than_with_int8_alone(pruned, wanted):
     search.steps = [step(None, 1, 0)]
     search.tuned = [best := step(search.steps[0], pruned, 0.8, 600)]
     search.best = best
-    (result,) = finished_models(search, [[]], lambda share: share, 1, None, imported=True)
+    (result,) = finished_models(search, [[]], lambda share: share, 1, None, int8_alone=["int8"])
     assert result.metrics.speedup == wanted
 
 

@@ -27,15 +27,15 @@ def finished_models(
     extra_round: Callable[[float], Stage],
     count: int,
     min_fps: float | None,
-    imported: bool = False,
+    int8_alone: Stage | None = None,
 ) -> list[Step]:
     """The fastest model in budget comes first. The last of `stages` finishes each model.
 
     `extra_round` prunes to a share of a model's time, whatever that costs in accuracy.
+    `int8_alone` finishes the original first, since pruning may spend the time that INT8 needs.
     """
     *pruning, finishing = stages
-    # Pruning an unknown network may spend the time and the budget that its INT8 would have needed.
-    unpruned = [runner.finish(runner.steps[0], finishing)] if imported else []
+    unpruned = [runner.finish(runner.steps[0], int8_alone)] if int8_alone else []
     best = runner.search(pruning, finishing, others=min(count - 1, 2))
     finished = [max([*unpruned, runner.finish(best, finishing)], key=lambda x: x.metrics.speedup)]
 

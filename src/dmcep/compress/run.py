@@ -20,7 +20,7 @@ from dmcep.compress.passes.distill import follow_fine_tuning
 from dmcep.compress.recipe import CompressRecipe
 from dmcep.compress.result import CompressResult, frontier_row, step_rows, summarize
 from dmcep.compress.search import PassRunner
-from dmcep.compress.stages import extra_round, stages
+from dmcep.compress.stages import extra_round, int8_alone, stages
 from dmcep.core.errors import DmcepError
 from dmcep.core.files import check_replaceable, sha256, write_atomic, write_json
 from dmcep.core.log import log
@@ -88,9 +88,9 @@ def compress(
 
     log.info("Compressing for %s", target)
     runner = PassRunner(measurer, cache, splits["train"], provenance, budget_s)
-    deeper, imported = partial(extra_round, recipe), not isinstance(original, Dmcep)
-    wanted = recipe.frontier, recipe.min_fps
-    finished = finished_models(runner, stages(recipe), deeper, *wanted, imported)
+    deeper, wanted = partial(extra_round, recipe), (recipe.frontier, recipe.min_fps)
+    first = None if isinstance(original, Dmcep) else int8_alone(recipe)
+    finished = finished_models(runner, stages(recipe), deeper, *wanted, first)
     get_distributed().broadcast(None)  # No more fine-tuning.
 
     log.info("Measuring the result")

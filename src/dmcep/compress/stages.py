@@ -52,6 +52,11 @@ def stages(recipe: CompressRecipe) -> list[Stage]:
     ]
 
 
+def int8_alone(recipe: CompressRecipe) -> Stage:
+    """With no QAT, which takes longest on a model that is not pruned."""
+    return [Ptq(recipe.calibration_frames), FloatFallback(), Int8Inputs()]
+
+
 def _pruning_round(recipe: CompressRecipe, depth: float) -> Stage:
     # Once a round has failed at half depth too, ReLU or constant weights may be the cause.
     bold, reach, tuning = depth > 0.25, depth * recipe.recoverable, recipe.recovery

@@ -21,7 +21,7 @@ def losses(model, frames, schedule, teacher=None):
 
 @pytest.mark.parametrize("optimizer", ["muon", "sgd"])
 def test_cuda_graphs_train_as_single_steps_do(model, train_frames, monkeypatch, optimizer):
-    schedule = replace(SCHEDULE, optimizer=optimizer, mixed_precision=False)
+    schedule = replace(SCHEDULE, optimizer=optimizer, cuda_graphs=True, mixed_precision=False)
     on_gpu = copy.deepcopy(model).cuda()
     graphed, trainer = losses(on_gpu, train_frames, schedule, on_gpu)
     monkeypatch.setattr(loop, "GraphedStep", lambda step: step)

@@ -52,11 +52,13 @@ class Trainer[M: Model]:
             [value for value in each.state_dict().values() if value.is_floating_point()]
             for each in (self.average, self.model)
         ]
-        self._rate = torch.zeros((), device=model.device)
         # FP16's loss scaling and the exchange of gradients both wait for the GPU.
-        graphed = model.device.type == "cuda" and self.dtype != torch.float16
+        graphed = (
+            schedule.cuda_graphs and model.device.type == "cuda" and self.dtype != torch.float16
+        )
         # So does a lifted model, whose constants are on the host.
         self._graphed = graphed and dist.world_size == 1 and isinstance(model, Dmcep)
+        self._rate = torch.zeros((), device=model.device if self._graphed else "cpu")
         self._steps_by_mode: dict[bool, Callable[..., Tensor]] = {}
 
     def run_epoch(self, quiet: bool = False, later_steps: float = 0) -> float:
@@ -129,7 +131,7 @@ class Trainer[M: Model]:
     def _step(self, boxes: Tensor, classes: Tensor, *inputs: Tensor) -> Tensor:
         targets = Targets(boxes, classes)
         loss = batch_loss(self.model, inputs, targets, self.teacher, self.dtype, self._parallel)
-        self._descend(loss, self._rate if self._rate.is_cuda else self._rate.item())
+        self._descend(loss, self._rate if self._graphed else self._rate.item())
         return loss.detach()
 
     def _descend(self, loss: Tensor, rate: float | Tensor) -> None:

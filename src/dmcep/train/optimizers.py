@@ -44,16 +44,18 @@ class Muon(torch.optim.Optimizer):
 def build_optimizers(model: nn.Module, schedule: Schedule) -> list[torch.optim.Optimizer]:
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     rate, momentum, decay = schedule.learning_rate, schedule.momentum, schedule.weight_decay
-    on_gpu = trained[0].is_cuda  # There the rate is a tensor, which a CUDA graph can read.
+    graphed = schedule.cuda_graphs and trained[0].is_cuda  # The rate is then a tensor.
     if schedule.optimizer == "sgd":
         groups: list[dict[str, Any]] = [
             {"params": [weight for weight in trained if weight.ndim > 1], "weight_decay": decay},
             {"params": [weight for weight in trained if weight.ndim == 1]},
         ]
-        return [torch.optim.SGD(groups, rate, momentum, nesterov=momentum > 0, fused=on_gpu)]
+        return [
+            torch.optim.SGD(groups, rate, momentum, nesterov=momentum > 0, fused=graphed or None)
+        ]
     matrices = [weight for weight in trained if _is_matrix(weight)]
     others = [weight for weight in trained if not _is_matrix(weight)]
-    adam = torch.optim.Adam(others, rate, (momentum, 0.99), foreach=True, capturable=on_gpu)
+    adam = torch.optim.Adam(others, rate, (momentum, 0.99), foreach=True, capturable=graphed)
     return [Muon(matrices, rate, momentum, decay), adam]
 
 

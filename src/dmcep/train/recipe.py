@@ -39,6 +39,8 @@ class Schedule:
     mixed_precision: bool = True
     seed: int = 0
     augment: Augmentation = Augmentation()
+    cuda_graphs: bool = False
+    """On one GPU, replay each step as a CUDA graph. It is off because it has never been run."""
 
     def __post_init__(self) -> None:
         check_range(self, 1, math.inf, "epochs", "batch")

@@ -32,7 +32,13 @@ BEST, STATE, HISTORY = "best.safetensors", "resume.safetensors", "history.json"
 _RECIPE = "recipe or --epochs"
 _BATCHES = ("batch-first.jpg", "batch-last.jpg")
 _FILES = (BEST, STATE, HISTORY, "loss.svg", "accuracy.svg", *_BATCHES)
-_NEW_KEYS = {"stream_dropout": 0, "heads": 3, "from_scratch": False, "tile": None}
+_NEW_KEYS = {
+    "stream_dropout": 0,
+    "heads": 3,
+    "from_scratch": False,
+    "tile": None,
+    "cuda_graphs": False,
+}
 """The recipe's keys that 0.3.0 lacked, each with the value that changes nothing."""
 _PROBES, _PROBE_FRAMES = 3, 4
 Identity = dict[str, Any]

@@ -4,7 +4,7 @@
 
 CHECKPOINT must have been trained on plain scenes alone, which have no look-alikes. Both trips have
 one kind of them. The first trip is reviewed, and the second only measures. The control trains for
-as long without the reviewed frames.
+as long without the reviewed frames. An export that is already in --keep is used again.
 """
 
 import shutil
@@ -38,35 +38,20 @@ EPOCHS = 10
 def main(
     checkpoint: Path,
     look_alike: Annotated[str, typer.Option(help="socket, paint, patch or drain.")] = "drain",
-    frames: Annotated[int, typer.Option(help="In `train`, and in each trip.")] = 200,
-    steps: int = 400,
+    frames: Annotated[int, typer.Option(help="In `train`, and in each trip.")] = 150,
+    steps: int = 100,
+    batch: int = 8,
     seed: int = 31,
     keep: Annotated[Path | None, typer.Option(help="A folder for all that is made.")] = None,
 ) -> None:
     with tempfile.TemporaryDirectory() as name:
         home = (keep or Path(name)).resolve()
-        write_track_set(home / "plain", {"train": frames, "val": frames // 2}, seed, 640)
-        counts = {"train": frames, "test": frames}
-        write_track_set(home / "trips", counts, seed + 1, 640, look_alikes=look_alike)
+        if not (home / "export").exists():
+            first_trip(checkpoint, home, look_alike, frames, seed)
         plain, trips = open_dataset(home / "plain"), open_dataset(home / "trips")
-
-        def inspected(label: str, split: str) -> Path:
-            source, run = home / "trips/images" / split, home / label / split
-            run_service(home / label / "bundle", str(source), run, RunSettings())
-            return run
-
-        export_bundle(checkpoint, home / "before/bundle", "fp32", plain)
-        verdicts, _ = reviewed(run := inspected("before", "train"), trips, "train")
-        save_verdicts(run, verdicts)
-        for kind in "images", "depth", "labels":  # The export must need only the run.
-            shutil.rmtree(home / "trips" / kind / "train")
-        exported = export_reviewed(run, home / "export")
-        print(f"Verdicts: {dict(Counter(x.verdict for x in verdicts.values()))}")
-        print(f"Frames exported: {exported.frames}", *exported.lines(), sep="\n")
-
         both = {"train": ["plain/images/train", "export/images/train"], "val": "plain/images/val"}
         (home / "data.yaml").write_text(yaml.safe_dump(both | {"names": list(NAMES)}))
-        schedule = Schedule(EPOCHS, steps // EPOCHS, learning_rate=0.001)
+        schedule = Schedule(EPOCHS, steps // EPOCHS, batch, learning_rate=0.001)
         for label, data in ("control", plain), ("reviewed", home / "data.yaml"):
             recipe = Recipe(schedule=schedule, validate_every=EPOCHS)
             trained = api.train(data, home / label / "trained", recipe=recipe, init=checkpoint)
@@ -75,11 +60,33 @@ def main(
         defects = sum(int((trips.labels(x).classes > 0).sum()) for x in trips.samples("test"))
         rows = []
         for label in "before", "control", "reviewed":
-            verdicts, found = reviewed(inspected(label, "test"), trips, "test")
+            verdicts, found = reviewed(inspected(home, label, "test"), trips, "test")
             false = sum(x.verdict == "rejected" for x in verdicts.values())
             rows.append((label, str(false), f"{found} of {defects}", f"{found / defects:.1%}"))
     title = f"{frames} synthetic test frames with the look-alike `{look_alike}`"
     print_table(Table(title, ("model", "false alarms", "defects found", "recall"), rows))
+
+
+def first_trip(checkpoint: Path, home: Path, look_alike: str, frames: int, seed: int) -> None:
+    """Render both trips, and inspect, review and export the first."""
+    write_track_set(home / "plain", {"train": frames, "val": frames // 2}, seed, 640)
+    counts = {"train": frames, "test": frames}
+    write_track_set(home / "trips", counts, seed + 1, 640, look_alikes=look_alike)
+    export_bundle(checkpoint, home / "before/bundle", "fp32", open_dataset(home / "plain"))
+    run = inspected(home, "before", "train")
+    verdicts, _ = reviewed(run, open_dataset(home / "trips"), "train")
+    save_verdicts(run, verdicts)
+    for kind in "images", "depth", "labels":  # The export must need only the run.
+        shutil.rmtree(home / "trips" / kind / "train")
+    exported = export_reviewed(run, home / "export")
+    print(f"Verdicts: {dict(Counter(x.verdict for x in verdicts.values()))}")
+    print(f"Frames exported: {exported.frames}", *exported.lines(), sep="\n")
+
+
+def inspected(home: Path, label: str, split: str) -> Path:
+    source, run = home / "trips/images" / split, home / label / split
+    run_service(home / label / "bundle", str(source), run, RunSettings())
+    return run
 
 
 def reviewed(run: Path, truth: Dataset, split: str) -> tuple[dict[str, Verdict], int]:

@@ -139,7 +139,7 @@ function draw() {
 if (route) {
   const priorities = [...new Set(cards.map(urgency))].sort((a, b) => a - b);
   byId("legend").append(...priorities.flatMap(each =>
-    [tag(each === 100 ? "rejected or gone" : `priority ${each}`, each), " "]));
+    [tag(each === 100 ? "rejected, sound or gone" : `priority ${each}`, each), " "]));
   byId("whole").onclick = () => { view = null; draw(); };
   onresize = draw;
 }

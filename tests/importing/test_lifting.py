@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -19,6 +20,8 @@ from dmcep.compress.ops.student import as_student
 from dmcep.compress.ops.ties import GraphChannelRemover
 from dmcep.compress.passes.branches import leaner_models
 from dmcep.compress.passes.distill import fine_tuned, with_relu
+from dmcep.compress.recipe import CompressRecipe
+from dmcep.compress.stages import int8_alone
 from dmcep.data.frames import FrameSet
 from dmcep.importing.lifting import frozen_note, lift
 from dmcep.model.architecture import TaskSpec
@@ -429,8 +432,18 @@ def _wide(graph, x):
 def test_it_is_quantized_alone_first_and_the_long_round_prunes_its_channels(compressed):
     steps = json.loads((compressed[1] / "ladder.json").read_bytes())["steps"]
     assert [(x["step"], x["kept"]) for x in steps[:2]] == [("fold", True), ("int8", False)]
-    kept = [x["step"] for x in steps if x["kept"]]
+    kept = list(dict.fromkeys(x["step"] for x in steps if x["kept"]))
     assert kept[:5] == ["fold", "branches", "channels", "recover", "int8"]
+
+
+@pytest.mark.parametrize(("speedup", "tried"), [(0.9, False), (1.5, True)])
+def test_no_time_goes_into_mending_an_int8_that_is_slower(speedup, tried):
+    start, current = (
+        SimpleNamespace(metrics=SimpleNamespace(speedup=each, breach=breach))
+        for each, breach in ((1, None), (speedup, "over"))
+    )
+    (fallback,) = (x for x in int8_alone(CompressRecipe()) if x.name == "fallback")
+    assert fallback.applies(None, SimpleNamespace(start=start, current=current, left_s=60)) == tried
 
 
 def test_tensorrt_builds_the_result(compressed, monkeypatch):

@@ -53,8 +53,8 @@ def stages(recipe: CompressRecipe) -> list[Stage]:
 
 
 def int8_alone(recipe: CompressRecipe) -> Stage:
-    """With no QAT, which takes longest on a model that is not pruned."""
-    return [Ptq(recipe.calibration_frames), FloatFallback(), Int8Inputs()]
+    """With no QAT, and no fallback for an INT8 that is too slow anyway: pruning needs the time."""
+    return [Ptq(recipe.calibration_frames), FloatFallback(least_gain=1.03), Int8Inputs()]
 
 
 def _pruning_round(recipe: CompressRecipe, depth: float) -> Stage:

@@ -19,9 +19,12 @@ class FloatFallback(Pass[Model]):
     """Returns blocks to float, in the order of mAP won back, until the budget holds."""
 
     name = "fallback"
+    least_gain: float = 0
+    """It is skipped unless INT8 has made the model at least this many times as fast."""
 
     def applies(self, model: Model, context: Context) -> bool:
-        return breaks_the_budget(context.current, context) and context.left_s > 0
+        pays = context.current.metrics.speedup >= self.least_gain * context.start.metrics.speedup
+        return pays and breaks_the_budget(context.current, context) and context.left_s > 0
 
     def run(self, model: Model, context: Context) -> PassResult | None:
         measurer, result = context.measurer, copy.deepcopy(model)

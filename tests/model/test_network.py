@@ -19,8 +19,8 @@ def build(side=64, **architecture):
 
 def test_the_network_costs_what_the_papers_layers_add_up_to():
     with torch.device("meta"):
-        model = build(640)
-        work, quarter = count_work(model), build(640, width=0.25)
+        model, quarter = build(640), build(640, width=0.25)
+    work = count_work(model.to_empty(device="cpu").eval())
     assert sum(weight.numel() for weight in quarter.parameters()) == pytest.approx(9.1e6, rel=0.01)
     # Equation 4 at P3: a 3x3 convolution from 1024 to 512 channels on 80x80 cells.
     assert work["dwmff.0.weights.mix"].multiplications == 9 * 1024 * 512 * 80 * 80

@@ -208,8 +208,8 @@ def test_nothing_grows_as_frames_go_by(inspect, line, tmp_path, monkeypatch):
     )
     held, record = [], recorder.Recorder.record
 
-    def measuring(self, entry, outcome, thumbnail):
-        record(self, entry, outcome, thumbnail)
+    def measuring(self, entry, outcome):
+        record(self, entry, outcome)
         if outcome.name in ("100", "399"):
             self.evidence.sync()
             self.store.commit()

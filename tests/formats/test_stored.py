@@ -22,6 +22,7 @@ from dmcep.service.frames import Outcome, Sighting, SourceFrame
 from dmcep.service.ledger import Ledger
 from dmcep.service.store import Store
 from dmcep.service.summary import summarize
+from dmcep.service.verdicts import read_verdicts
 
 
 @pytest.fixture(params=["1", "2", "3"])
@@ -97,6 +98,21 @@ def test_format_3_keeps_its_variants_its_calibrations_and_what_is_normal():
     assert (manifest.normal.frames, manifest.normal.fasteners.regular) == (24, "fastener")
     assert load_checkpoint(home / "checkpoint.safetensors").int8.keys() == {"cpu", "tensorrt"}
     assert json.loads((home / "report.json").read_bytes())["fasteners"]["unrecognised"] == 1
+
+
+def test_format_3_keeps_a_network_of_merged_streams_and_fewer_layers():
+    home = Path(__file__).parent / "3"
+    frames = Bundle(home / "bundle").selftest_frames()[:1]
+    (found,) = Detector(home / "reshaped.safetensors", "torch").detect_prepared(frames, floor=0.001)
+    assert found.scores[:3] == pytest.approx([0.021009, 0.017911, 0.017232], rel=1e-3)
+    assert found.boxes[0] == pytest.approx([46.34, 43.87, 57.0, 54.03], abs=0.02)
+
+
+def test_format_3_keeps_a_findings_id_and_its_verdict(tmp_path):
+    home = Path(__file__).parent / "3"
+    shutil.copy(home / "verdicts.sqlite", run := shutil.copytree(home / "run", tmp_path / "run"))
+    first = summarize(run).findings[0]
+    assert (first.id, read_verdicts(run)[first.id].name) == ("F-VBZKCLDBT2", "tool")
 
 
 def test_an_old_calibration_serves_both_targets_with_tensorrts_first_layers_in_float(tmp_path):

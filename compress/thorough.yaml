@@ -2,6 +2,7 @@
 minutes: 85
 free_channels: false
 rounds: 0
+long_round: true
 long_cut: 0.35
 recovery:
   epochs: 80

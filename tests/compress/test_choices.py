@@ -12,7 +12,7 @@ from dmcep.compress.passes.base import Context, PassResult, Step
 from dmcep.compress.passes.distill import Distill, DistillAgain, with_relu
 from dmcep.compress.passes.mixed_precision import Int8Inputs
 from dmcep.compress.recipe import CompressRecipe
-from dmcep.compress.stages import stages
+from dmcep.compress.stages import extra_round, stages
 
 SCHEDULE = CompressRecipe().recovery
 
@@ -60,6 +60,12 @@ def test_a_near_miss_gets_a_gentle_fine_tuning_and_then_a_long_one():
     recipe = CompressRecipe(recovery=replace(SCHEDULE, epochs=6), rounds=1, long_round=False)
     tunings = [each for stage in stages(recipe) for each in stage if isinstance(each, Distill)]
     assert [each.schedule.epochs for each in tunings] == [6, 2, 12]
+
+
+def test_a_recipe_with_no_rounds_fine_tunes_nothing():
+    recipe = CompressRecipe(rounds=0)
+    passes = [each for stage in (*stages(recipe), extra_round(recipe, 0.5)) for each in stage]
+    assert not any(isinstance(each, Distill) for each in passes)
 
 
 @pytest.mark.parametrize(

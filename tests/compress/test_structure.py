@@ -14,6 +14,7 @@ from dmcep.compress.passes.layers import slowest_layers, without_layer
 from dmcep.compress.passes.levels import without_coarsest_head
 from dmcep.compress.passes.resolution import ShrinkInput
 from dmcep.compress.passes.streams import with_merged_streams
+from dmcep.export.calibration import calibrate
 from dmcep.export.trace import trace
 from dmcep.model.checkpoint import load_checkpoint, save_checkpoint
 from dmcep.model.counting import gflops
@@ -43,6 +44,11 @@ def test_merging_the_streams_changes_no_output(thin, merged, inputs):
     for before, after in (thin, merged), (plain, with_merged_streams(plain)):
         assert list(after.backbones) == ["both"]
         torch.testing.assert_close(after(**inputs), before(**inputs), atol=1e-3, rtol=1e-3)
+
+
+def test_the_joined_inputs_are_calibrated(merged, train_frames):
+    ranges = calibrate(trace(merged), [frame := train_frames.frame(0)])
+    assert ranges.activations["backbones.both.stem.0:in"] >= 0.9 * frame.image.max() / 255
 
 
 @torch.no_grad()

@@ -411,7 +411,13 @@ def compressed(tiny_dataset, tmp_path_factory):
     spec = {"names": [*tiny_dataset.names], "resize": "stretch", "boxes": "xyxy"}
     (home / "spec.yaml").write_text(yaml.safe_dump(spec | {"image": {"scale": 1}}))
     steps = {"epochs": 1, "steps_per_epoch": 1, "batch": 2}
-    recipe = {"rounds": 0, "free_channels": False, "frontier": 1, "degraded_frames": 1}
+    recipe = {
+        "rounds": 0,
+        "long_round": True,
+        "free_channels": False,
+        "frontier": 1,
+        "degraded_frames": 1,
+    }
     # The weights are random, so any loss is allowed.
     recipe |= {"recovery": steps, "qat": steps, "budget": {"max_drop": 100}, "recoverable": 0}
     (home / "recipe.yaml").write_text(yaml.safe_dump(recipe))

@@ -34,8 +34,11 @@ class CompressRecipe:
     """The points beyond the budget that its level and SMCFA cuts may cost before fine-tuning."""
     round_time: float = 1.0
     """The share of the time left that one fine-tuning of these rounds may take."""
-    long_round: bool = True
-    """Last, merge the streams, remove layers, and fine-tune for the time that is left."""
+    long_round: bool | None = None
+    """Last, merge the streams, remove layers, and fine-tune for the time that is left.
+
+    None means that it runs unless `rounds` is 0, which turns fine-tuning off.
+    """
     long_cut: float = 0.0
     """The share of the remaining time that it takes out by pruning channels."""
     layers: float = 0.8
@@ -65,6 +68,10 @@ class CompressRecipe:
         mixed_precision=False,
         augment=_AUGMENTATION,
     )
+
+    @property
+    def has_long_round(self) -> bool:
+        return self.rounds > 0 if self.long_round is None else self.long_round
 
     def __post_init__(self) -> None:
         check_range(self, 0, math.inf, "minutes", "rounds", "recoverable")

@@ -47,7 +47,7 @@ def stages(recipe: CompressRecipe) -> list[Stage]:
         [ShrinkInput(recipe.smallest_input, -0.7 * recipe.budget.max_drop)],
         [FreeChannels(probe)] * recipe.free_channels,
         *(_pruning_round(recipe, 0.5**number) for number in range(recipe.rounds)),
-        _long_round(recipe) if recipe.long_round else [],
+        _long_round(recipe) if recipe.has_long_round else [],
         [Ptq(recipe.calibration_frames), Qat(recipe.qat), FloatFallback(), Int8Inputs()],
     ]
 
@@ -95,6 +95,8 @@ def _long_round(recipe: CompressRecipe) -> Stage:
 
 def extra_round(recipe: CompressRecipe, share: float) -> Stage:
     """Prunes to `share` of a model's time, whatever that costs in accuracy."""
+    if not (recipe.rounds or recipe.has_long_round or recipe.min_fps):
+        return []
     probe, frames = _probe(recipe), _fitting_frames(recipe)
     return [
         ConstantFusion(frames),

@@ -28,7 +28,10 @@ def calibrate(graph: onnx.ModelProto, frames: Sequence[Frame]) -> Int8Ranges:
         tensor: index
         for index, group in enumerate(groups)
         for tensor in group.tensors
-        if tensor not in layers.makers or layers.makers[tensor].op_type not in MOVES_VALUES
+        # What only moves the group's values adds none. A Concat of inputs is alone in its group.
+        if tensor not in layers.makers
+        or layers.makers[tensor].op_type not in MOVES_VALUES
+        or layers.makers[tensor].input[0] not in group.tensors
     }
     probed = copy.deepcopy(graph)
     del probed.graph.output[:]

@@ -65,11 +65,13 @@ class Distill(Pass[Model]):
         seed = self.schedule.seed + 1 + sum(step.name == self.name for step in context.history)
         return replace(self, schedule=replace(self.schedule, epochs=epochs, seed=seed))
 
-    def run(self, model: Model, context: Context) -> PassResult:
+    def run(self, model: Model, context: Context) -> PassResult | None:
         student = with_relu(_student(model, self.schedule, context), self.relu)
         steps = self.schedule.epochs * self.schedule.steps_per_epoch
         layers = zip(student.convs(), model.convs(), strict=True)
         swapped = any(new.activation != old.activation for (_, new), (_, old) in layers)
+        if self.beyond_budget and not swapped and context.current is context.start:
+            return None  # The round found nothing to prune, so training would gain no speed.
         teacher = _teacher(context) if self._taught(model) else None
         result = fine_tuned(student, teacher, context.train, self.schedule, context.state_file)
         detail = f"{steps} steps{f', {self.relu:.0%} ReLU' * (self.relu > 0)}"

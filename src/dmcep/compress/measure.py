@@ -100,7 +100,8 @@ class Measurer:
             for other in map(opened, variants(traced, target, precision, ranges)[mine:]):
                 if not spares and any(each.graph.target == target for each in kept):
                     break
-                fault = self.breach(other) if spares or other.graph.precision == "int8" else None
+                judged = spares or other.graph.precision == "int8"
+                fault = self._fault_beside(own, other) if judged else None
                 if not fault and (target, precision) == ("cpu", "int8"):
                     plain = opened(lower(traced, target, "fp32", None))
                     int8_ms, float_ms = self.latencies_ms([(model, other), (model, plain)])
@@ -180,6 +181,12 @@ class Measurer:
     def pinned(self, model: Model, graph: Graph, backend: str | None = None) -> ExportedModel:
         """Newly opened, to run on `backend`."""
         return self._opened(graph, self._size(model), backend)
+
+    def _fault_beside(self, own: ExportedModel, other: ExportedModel) -> str | None:
+        """A frontier's model may be over the budget. Its other graphs must be about as good."""
+        breach = self.breach(other)
+        behind = 100 * (own.validation.overall.map50_95 - other.validation.overall.map50_95)
+        return None if breach and behind <= self.budget.int8 and self.breach(own) else breach
 
     def _size(self, model: Model) -> Size:
         """Stands in for the model's spec in a cache's key."""

@@ -49,13 +49,13 @@ def main(
         if not (home / "export").exists():
             first_trip(checkpoint, home, look_alike, frames, seed)
         plain, trips = open_dataset(home / "plain"), open_dataset(home / "trips")
-        both = {"train": ["plain/images/train", "export/images/train"], "val": "plain/images/val"}
+        both = {x: [f"plain/images/{x}", f"export/images/{x}"] for x in ("train", "val")}
         (home / "data.yaml").write_text(yaml.safe_dump(both | {"names": list(NAMES)}))
         schedule = Schedule(EPOCHS, steps // EPOCHS, batch, learning_rate=0.001)
-        for label, data in ("control", plain), ("reviewed", home / "data.yaml"):
+        for label, data in ("control", plain), ("reviewed", open_dataset(home / "data.yaml")):
             recipe = Recipe(schedule=schedule, validate_every=EPOCHS)
             trained = api.train(data, home / label / "trained", recipe=recipe, init=checkpoint)
-            export_bundle(trained.checkpoint, home / label / "bundle", "fp32", plain)
+            export_bundle(trained.checkpoint, home / label / "bundle", "fp32", data)
 
         defects = sum(int((trips.labels(x).classes > 0).sum()) for x in trips.samples("test"))
         rows = []

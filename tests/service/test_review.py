@@ -15,7 +15,7 @@ import pytest
 from dmcep.core.errors import DmcepError
 from dmcep.data.dataset import open_dataset
 from dmcep.data.synth.debris import KINDS
-from dmcep.review import snapshot
+from dmcep.review import export, snapshot
 from dmcep.review.server import create_app, listen
 from dmcep.service.kept_frames import FOLDER, KeptFrames
 from dmcep.service.store import FILE
@@ -225,6 +225,16 @@ def test_the_export_has_the_verdicts_in_every_frame_that_shows_them(cli, run, tm
     for each in (x for x in found if x.name not in KINDS):
         for frame, box in frames_of(run, each).items():
             assert named(rejected[frame], box, 0.01) == ["fastener"]
+
+
+def test_a_larger_export_holds_out_its_last_stretch(cli, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "_LEAST_FRAMES_TO_SPLIT", 4)
+    save_verdicts(run, {each.id: Verdict("confirmed") for each in summarize(run).findings})
+    frames, _ = exported(cli, run, tmp_path / "set")
+    train, val = (open_dataset(tmp_path / "set").samples(split) for split in ("train", "val"))
+    assert (len(val), len(train) + len(val)) == (round(len(frames) / 4), len(frames))
+    assert max(x.image.name for x in train) < min(x.image.name for x in val)
+    assert all(x.depth and x.label for x in val)
 
 
 def test_frames_whose_labels_are_not_all_known_are_left_out(cli, run, tmp_path):

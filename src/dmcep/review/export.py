@@ -37,6 +37,7 @@ _NOT_KEPT = (
 )
 _WHOLE_FRAME = 0.0, 0.0, 1.0, 1.0
 """The box of a place that could not be located."""
+_VAL_SHARE, _LEAST_FRAMES_TO_SPLIT = 0.25, 40
 Label = tuple[str, Box]
 
 
@@ -71,7 +72,7 @@ def export_reviewed(run: Path, out: Path, corrections: Corrections | None = None
             frames[seen.folder][seen.frame_row].append(
                 _Reviewed(finding, (x1, y1, x2, y2), verdict)
             )
-    count, left_out = 0, Counter[str]()
+    stems, left_out = list[str](), Counter[str]()
     with staged_folder(out) as stage:
         for camera, folder in camera_folders(run).items():
             for row, labels in _labelled(folder, frames[folder], sound):
@@ -80,19 +81,32 @@ def export_reviewed(run: Path, out: Path, corrections: Corrections | None = None
                 elif pair := read_kept(kept_path(folder, row["name"], row["image_crc"])):
                     # The number comes first, so that `train` splits the set in stretches of track.
                     stem = "-".join(filter(None, (camera, f"{row['id']:07d}", row["name"][-80:])))
-                    _write(stage, re.sub(r"[^\w-]", "_", stem, flags=re.A), pair, labels, names)
-                    count += 1
+                    stems.append(re.sub(r"[^\w-]", "_", stem, flags=re.A))
+                    _write(stage, stems[-1], pair, labels, names)
                 else:
                     left_out[_NOT_KEPT] += 1
-        result = Exported(count, left_out)
-        if not count:
+        result = Exported(len(stems), left_out)
+        if not stems:
             causes = " ".join(result.lines()) or f"Give verdicts first, with `dmcep review {run}`."
             raise DmcepError(f"{run} has no reviewed frame to export. {causes}")
-        description = {"train": "images/train", "names": names}
+        splits = {name: f"images/{name}" for name in _with_val(stage, stems)}
+        description = {**splits, "names": names}
         (stage / "data.yaml").write_bytes(
             yaml.safe_dump(description, sort_keys=False, allow_unicode=True, encoding="utf-8")
         )
     return result
+
+
+def _with_val(stage: Path, stems: list[str]) -> tuple[str, ...]:
+    """Hold out the last stretch. Thresholds chosen on frames without the mistakes stay too low."""
+    if len(stems) < _LEAST_FRAMES_TO_SPLIT:
+        return ("train",)
+    held_out = set(stems[-round(_VAL_SHARE * len(stems)) :])
+    for path in list(stage.glob("*/train/*")):
+        if path.stem in held_out:
+            (folder := path.parent.with_name("val")).mkdir(exist_ok=True)
+            path.rename(folder / path.name)
+    return "train", "val"
 
 
 def _labelled(

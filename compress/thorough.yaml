@@ -1,8 +1,7 @@
-# No short rounds: nearly all of the time goes to the long round. It ends within 90 minutes.
+# One deep cut and longer fine-tuning than the defaults. It ends within 90 minutes.
 minutes: 85
 free_channels: false
-rounds: 0
-long_round: true
-long_cut: 0.35
+cut: 0.52
 recovery:
   epochs: 80
+  learning_rate: 0.0015

@@ -15,7 +15,8 @@ home = pathlib.Path(dmcep.__file__).parent
 workstation = {"compress", "export", "importing", "model", "train"}
 for path in sorted(home.rglob("*.py")):
     parts = path.relative_to(home).with_suffix("").parts
-    if parts[0] not in {"__main__", *workstation}:
+    # The review page's server is the `review` extra's.
+    if parts[0] not in {"__main__", *workstation} and parts != ("review", "server"):
         try:
             importlib.import_module(".".join(["dmcep", *parts]).removesuffix(".__init__"))
             print(".".join(parts))

@@ -3,12 +3,12 @@
 import math
 import re
 from dataclasses import fields
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
+from dmcep.export.builder import GraphBuilder
 from dmcep.export.trace import OUTPUTS
 from dmcep.importing.fp32 import REPLACED
 from dmcep.importing.graph import ImportedGraph, Planes
@@ -36,7 +36,7 @@ def wrapped(
     convs = (node for node in inner.graph.node if node.op_type == "Conv")
     for number, node in enumerate(convs):
         node.name = f"{IMPORTED}.{number}.{'_'.join(re.findall('[a-zA-Z0-9]+', node.name)[1:])}"
-    graph = _Builder()
+    graph = GraphBuilder("wrapper")
     inputs = {"image": (TensorProto.UINT8, [1, imported.image_channels, *size])}
     image, scaling = _image(graph, spec.image, imported.image_channels), None
     if spec.depth and imported.depth:
@@ -65,28 +65,7 @@ def wrapped(
     return ImportedModel(TaskSpec(spec.names, frames), model)
 
 
-class _Builder:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def op(self, kind: str, *inputs: Any, out: tuple[str, ...] = (), **attributes: Any) -> str:
-        """Add a node, and return its last output. An input that is no name is a constant."""
-        name, sources = f"wrapper/{len(self.nodes)}", []
-        for number, value in enumerate(inputs):
-            if not isinstance(value, str):
-                array = np.asarray(value)
-                array = array.astype(np.float32) if array.dtype.kind == "f" else array
-                self.constants.append(numpy_helper.from_array(array, value := f"{name}/{number}"))
-            sources.append(value)
-        self.nodes.append(helper.make_node(kind, sources, out or [name], name, **attributes))
-        return (out or [name])[-1]
-
-    def part(self, tensor: str, start: int, end: int, axis: int = -1) -> str:
-        return self.op("Slice", tensor, [start], [end], [axis])
-
-
-def _image(graph: _Builder, stated: ImageInput, channels: int) -> str:
+def _image(graph: GraphBuilder, stated: ImageInput, channels: int) -> str:
     pixels = graph.op("Cast", "image", to=TensorProto.FLOAT)
     if channels == 3 and stated.order == "rgb":
         pixels = graph.op("Gather", pixels, [2, 1, 0], axis=1)
@@ -95,7 +74,7 @@ def _image(graph: _Builder, stated: ImageInput, channels: int) -> str:
     return graph.op("Sub", pixels, mean / std) if mean.any() else pixels
 
 
-def _depth(graph: _Builder, scaling: DepthScaling) -> str:
+def _depth(graph: GraphBuilder, scaling: DepthScaling) -> str:
     values = graph.part("depth", 0, 1, axis=1)
     if not (hole := hole_value(scaling)):
         return values
@@ -103,7 +82,7 @@ def _depth(graph: _Builder, scaling: DepthScaling) -> str:
     return graph.op("Add", values, graph.op("Mul", holes, hole))
 
 
-def _feed(graph: _Builder, tensor: str, planes: Planes) -> None:
+def _feed(graph: GraphBuilder, tensor: str, planes: Planes) -> None:
     if planes.channels_last:
         tensor = graph.op("Transpose", tensor, perm=[0, 2, 3, 1])
     if planes.port.kind not in (TensorProto.FLOAT, *REPLACED):
@@ -112,7 +91,7 @@ def _feed(graph: _Builder, tensor: str, planes: Planes) -> None:
 
 
 def _decode(
-    graph: _Builder, layout: Layout, spec: ImportSpec, size: tuple[int, ...]
+    graph: GraphBuilder, layout: Layout, spec: ImportSpec, size: tuple[int, ...]
 ) -> list[onnx.ValueInfoProto]:
     """The likeliest candidates as corners in pixels and a score for each class, best first."""
     tables = [_rows(graph, table) for table in layout.tables]
@@ -152,7 +131,7 @@ def _decode(
     ]
 
 
-def _rows(graph: _Builder, table: Table) -> str:
+def _rows(graph: GraphBuilder, table: Table) -> str:
     values = graph.op("Cast", PREFIX + table.name, to=TensorProto.FLOAT)
     values = graph.op("Transpose", graph.op("Reshape", values, table.shape), perm=table.axes)
     return graph.op("Reshape", values, [1, table.rows, table.columns])
@@ -177,7 +156,7 @@ def _cells(layout: Layout, spec: ImportSpec, size: tuple[int, ...]) -> np.ndarra
     return np.array(cells, float)
 
 
-def _from_cells(graph: _Builder, boxes: str, cells: str, spec: ImportSpec) -> str:
+def _from_cells(graph: GraphBuilder, boxes: str, cells: str, spec: ImportSpec) -> str:
     """Centres and sides in pixels, by the equations of YOLOX or of YOLOv5."""
     if spec.boxes == "yolox":
         offset, growth = graph.part(boxes, 0, 2), graph.op("Exp", graph.part(boxes, 2, 4))
